@@ -1,0 +1,5 @@
+import sys
+
+from streamsample.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The settings of streamsample.toml, as docs/config.md describes them."""

@@ -1,0 +1,159 @@
+"""The settings of one task: what is predicted, its natural labels and its queue."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from streamsample.config.base import (
+    AnyLabel,
+    Duration,
+    Fields,
+    Instant,
+    Period,
+    Rate,
+    Section,
+    SettingError,
+    Share,
+    Where,
+)
+from streamsample.config.sources import Reading
+from streamsample.errors import RecordError
+from streamsample.records.labels import LabelReader
+from streamsample.records.times import DAY, span
+from streamsample.records.values import Label
+
+DELAY = "@delay"
+MAX_ROUND_ITEMS = 10_000
+
+
+class Feedback(Reading):
+    label: str | None = None
+    on: Fields = []
+    window: Period
+    late: Duration | None = None
+    grace: Duration | None = None
+    early: Duration | None = None
+    default: AnyLabel | None = None
+    combine: Literal["first", "last", "max", "sum"] = "first"
+    hold: Share = 1.0
+    hold_by: str | None = None
+    since: Instant | None = None
+    max_silence: Period | None = None
+
+    def fields(self) -> list[str]:
+        return [*super().fields(), *([self.label] if self.label and self.label != DELAY else [])]
+
+    def event_fields(self) -> list[str]:
+        return [*self.on, *([self.hold_by] if self.hold_by else [])]
+
+    def shares_source(self, events: Reading) -> bool:
+        return self.place() is not None and self.place() == events.place()
+
+    def fit(self, events: Reading, key: str) -> None:
+        """Take over what the events' settings imply, and check that the two sides can be joined."""
+        self.drop = list(dict.fromkeys(events.drop + self.drop))
+        if self.shares_source(events):
+            self.id = self.id or self.on or events.id
+            self.time = self.time or events.time
+            self.time_format = self.time_format or events.time_format
+        elif not self.id:
+            raise SettingError(f"{key}.id", "is required: the field that names a label's event")
+        if self.is_row_ordered() != events.is_row_ordered():
+            lacking = key if self.is_row_ordered() else "events"
+            raise SettingError(f"{lacking}.time", "is required: a window compares the times of both sides")
+        if max(1, len(self.id)) != len(matched := self.on or events.id or ["the row number"]):
+            raise SettingError(f"{key}.id", f"should have one field for each of: {', '.join(matched)}", self.id)
+
+
+class Queue(Section):
+    budget: Rate
+    round: Period | None = None
+    flag_below: Share | None = None
+    flag_cap: Rate | None = None
+    expire: Period = 7 * DAY
+
+    @model_validator(mode="after")
+    def _round_fits_budget(self) -> Self:
+        if self.round and not 1 <= (items := self.round * self.budget.items / self.budget.period) <= MAX_ROUND_ITEMS:
+            problem = f"gives {items:.3g} items a round; it should give from 1 to {MAX_ROUND_ITEMS:,}"
+            raise SettingError("round", problem, span(self.round))
+        return self
+
+
+class Task(Section):
+    classes: Annotated[list[AnyLabel], Field(min_length=2, max_length=1000)] | None = None
+    numeric: bool = False
+    positive: AnyLabel | None = None
+    where: Where = {}
+    score: str | None = None
+    threshold: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    probabilities: str | None = None
+    prediction: str | None = None
+    confidence: str | None = None
+    model: str = "default"
+    feedback: Feedback | None = None
+    queue: Queue | None = None
+
+    @property
+    def is_binary(self) -> bool:
+        return len(self.classes or ()) == 2
+
+    @property
+    def has_production_scores(self) -> bool:
+        return bool(self.score or self.probabilities or self.confidence)
+
+    def fields(self) -> list[str]:
+        """The fields of events that the task reads."""
+        named = [field for field in (self.score, self.probabilities, self.prediction, self.confidence) if field]
+        return [*self.where, *named, *(self.feedback.event_fields() if self.feedback else [])]
+
+    @model_validator(mode="after")
+    def _options_fit(self) -> Self:
+        if self.numeric == bool(self.classes):
+            raise SettingError("classes", "or numeric = true is required, but not both")
+        try:
+            LabelReader(self.classes)
+        except ValueError as error:
+            raise SettingError("classes", str(error), self.classes) from None
+        if self.positive is not None:
+            self.positive = self._as_label("positive", self.positive)
+        elif self.numeric or set(self.classes or ()) == {False, True}:
+            self.positive = self._as_label("positive", 1)
+        self._check_scores()
+        if self.feedback:
+            self._check_feedback(self.feedback)
+        return self
+
+    def _as_label(self, key: str, value: Label) -> Label:
+        try:
+            return LabelReader(self.classes)(value)
+        except RecordError as error:
+            raise SettingError(key, str(error), value) from None
+
+    def _check_scores(self) -> None:
+        given = [key for key in ("score", "probabilities", "prediction") if getattr(self, key)]
+        if len(given) > 1:
+            raise SettingError(given[1], f"cannot go with {given[0]}; choose one", getattr(self, given[1]))
+        if self.score and not self.is_binary:
+            raise SettingError("score", "needs two classes; use probabilities or prediction", self.score)
+        if self.score and self.positive is None:
+            raise SettingError("positive", "is required: name the class that score is the probability of")
+        if self.confidence and not self.prediction:
+            raise SettingError("confidence", "needs prediction", self.confidence)
+        if self.numeric and self.has_production_scores:
+            raise SettingError("numeric", "has no class probabilities; name only prediction", True)
+        if self.model == "production" and not self.has_production_scores:
+            raise SettingError("model", "needs score, probabilities, or prediction with confidence", self.model)
+        if self.model not in ("default", "production") and (self.numeric or ":" not in self.model):
+            problem = 'should be "default", "production" or, with classes, "module:name" of a river classifier'
+            raise SettingError("model", problem, self.model)
+
+    def _check_feedback(self, feedback: Feedback) -> None:
+        if feedback.default is not None:
+            feedback.default = self._as_label("feedback.default", feedback.default)
+        if feedback.label is None and self.positive is None:
+            raise SettingError("feedback.label", "is required, or else positive, the class that a record means")
+        if feedback.label == DELAY and not self.numeric:
+            raise SettingError("feedback.label", "needs numeric = true", DELAY)
+        if feedback.combine == "sum" and not self.numeric:
+            raise SettingError("feedback.combine", "needs numeric = true; choices: first, last, max", "sum")

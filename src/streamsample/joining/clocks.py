@@ -1,0 +1,52 @@
+"""Clocks are event time: they move only with what has been read."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from streamsample.joining.blocks import Agenda
+
+NEVER = -(2**62)
+
+
+class Position(Struct, omit_defaults=True, frozen=True):
+    """How far one stage has read one partition."""
+
+    offset: int | None = None  # the next to read
+    clock: int = NEVER  # its newest time or, when confirmed to have no lag, its source's
+    earliest: int | None = None
+    lag: int | None = None
+    confirmed: int = NEVER  # the wall time up to which everything written has been read
+
+
+def source_clock(partitions: Collection[Position]) -> int:
+    return min((partition.clock for partition in partitions), default=NEVER)
+
+
+def newest(partitions: Collection[Position]) -> int:
+    return max((partition.clock for partition in partitions), default=NEVER)
+
+
+def earliest(partitions: Collection[Position]) -> int | None:
+    return min((partition.earliest for partition in partitions if partition.earliest is not None), default=None)
+
+
+def confirmed(partitions: Collection[Position]) -> int:
+    return min((partition.confirmed for partition in partitions), default=NEVER)
+
+
+@dataclass(slots=True)
+class Clocks:
+    events: int
+    labels: int
+    since: int | None  # when the labels begin
+    complete: int = NEVER  # the labels are declared complete up to here
+
+    def readings(self, grace: int) -> dict[Agenda, int]:
+        """A block is due when its time on an agenda is at most that agenda's reading."""
+        return {
+            "closing": max(self.labels, self.complete + grace),
+            "covering": NEVER if self.since is None else -self.since,  # runs backwards, as earlier labels show up
+            "retiring": min(self.events, self.labels),  # nothing is let go that either side may still need
+        }

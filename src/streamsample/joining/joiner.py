@@ -1,0 +1,129 @@
+"""A join in memory."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from streamsample.config.base import read_instant
+from streamsample.config.sources import Reading
+from streamsample.config.tasks import Task
+from streamsample.joining.blocks import AGENDAS, Agenda, Block, Marks
+from streamsample.joining.clocks import NEVER, Clocks
+from streamsample.joining.intake import KEY_BYTES, Intake, Packed
+from streamsample.joining.rules import WAITING
+from streamsample.joining.settlement import Settlement
+from streamsample.records.decoder import NO_TIME, Decoder, in_memory
+from streamsample.records.feedback import FeedbackDecoder
+from streamsample.records.rows import as_dicts
+from streamsample.records.values import Record
+
+
+class Joiner:
+    """Gives the labelled rows that `streamsample run` would, with no server.
+
+    `events` and `feedback` take the keys of [events] and [tasks.NAME.feedback]; the other options are those of
+    [tasks.NAME]. Each call returns the rows that it caused.
+
+    >>> joiner = Joiner(
+    ...     classes=[False, True],
+    ...     events={"id": "id", "time": "ts"},
+    ...     feedback={"id": "ad", "time": "ts", "window": "1h", "default": False},
+    ... )
+    >>> joiner.add_events([{"id": 1, "ts": "2026-05-01T09:00"}, {"id": 2, "ts": "2026-05-01T09:01"}])
+    []
+    >>> [(row["id"], row["label"]) for row in joiner.add_labels([{"ad": "2", "ts": "2026-05-01T09:05"}])]
+    [('2', True)]
+    >>> [(row["id"], row["state"]) for row in joiner.complete_until("2026-05-02")]
+    [('1', 'defaulted')]
+    """
+
+    def __init__(
+        self,
+        name: str = "task",
+        *,
+        events: Mapping[str, Any],
+        feedback: Mapping[str, Any],
+        seed: int = 0,
+        **options: Any,
+    ) -> None:
+        task = Task.parse({**options, "feedback": feedback})
+        assert task.feedback
+        reading = Reading.parse(events)
+        task.feedback.fit(reading, "feedback")
+        self._intake = Intake(name, task, task.feedback, seed)
+        self._decode_events = in_memory(Decoder("events", reading, task.fields()))
+        self._decode_labels = in_memory(FeedbackDecoder("feedback", task, task.feedback))
+        self._stated_since = task.feedback.since
+        self._clocks = Clocks(NEVER, NEVER, task.feedback.since)
+        self._forgotten, self._stored = NEVER, 0
+        self._blocks: dict[int, Block] = {}
+        self._marks: dict[int, Marks] = {}
+        self._index: dict[bytes, set[int]] = defaultdict(set)
+        self._agendas: dict[Agenda, list[tuple[int, int]]] = {agenda: [] for agenda in AGENDAS}
+        self._counts: dict[str, Counter[str]] = {"events": Counter(), "labels": Counter()}
+
+    @property
+    def counts(self) -> dict[str, dict[str, int]]:
+        """How many events and labels are in each state."""
+        return {side: dict(+counts) for side, counts in self._counts.items()}
+
+    def add_events(self, records: Iterable[Record]) -> list[Record]:
+        decoded = self._decode_events(records)
+        self._clocks.events = int(decoded.clock_times.max(initial=self._clocks.events))
+        return self._hold(self._intake.events(decoded.batch), self._counts["events"])
+
+    def add_labels(self, records: Iterable[Record]) -> list[Record]:
+        decoded, clocks = self._decode_labels(records), self._clocks
+        if len(times := decoded.clock_times[decoded.clock_times != NO_TIME]):
+            clocks.labels = int(times.max(initial=clocks.labels))
+            if self._stated_since is None:
+                clocks.since = int(times.min(initial=clocks.labels if clocks.since is None else clocks.since))
+        return self._hold(self._intake.labels(decoded.batch), self._counts["labels"])
+
+    def complete_until(self, time: object) -> list[Record]:
+        """Declare that every label up to this time has been added, which closes the windows that end by then."""
+        self._clocks.complete = read_instant("time", time)
+        return self._settle({})
+
+    def _hold(self, packed: Packed, counts: Counter[str]) -> list[Record]:
+        counts.update(packed.counts + Counter({WAITING: packed.held[0]}))
+        woken: dict[int, set[int]] = {}
+        for parcel in packed.parcels.get(0, ()):
+            number = self._stored = self._stored + 1
+            self._blocks[number] = self._intake.codec.unpack(parcel.data)
+            others = {other for key in _split(parcel.looks_for) for other in self._index.get(key, ())}
+            if others or parcel.wakes_itself:
+                woken[number] = others
+            for key in _split(parcel.listed_under):
+                self._index[key].add(number)
+            heapq.heappush(self._agendas[parcel.agenda], (parcel.due, number))
+        return self._settle(woken)
+
+    def _settle(self, woken: Mapping[int, set[int]]) -> list[Record]:
+        step = Settlement(self._intake, self._blocks, self._marks, self._clocks, self._forgotten)
+        step.wake(woken.keys(), set().union(*woken.values()))
+        for agenda, reading in self._clocks.readings(self._intake.rules.grace).items():
+            heap = self._agendas[agenda]
+            while heap and heap[0][0] <= reading:
+                if (number := heapq.heappop(heap)[1]) in self._blocks:
+                    step.visit(agenda, number)
+        step.finish()
+        self._marks |= step.marks
+        self._forgotten = step.forgotten
+        self._counts["events"].update(step.event_counts)
+        self._counts["labels"].update(step.label_counts)
+        for (agenda, number), due in step.dues.items():
+            if due is not None:
+                heapq.heappush(self._agendas[agenda], (due, number))
+        for number in step.retired:
+            del self._marks[number]
+            for key in _split(self._intake.index_keys(self._blocks.pop(number))):
+                self._index[key].discard(number)
+                if not self._index[key]:
+                    del self._index[key]
+        return as_dicts(step.rows)
+
+
+def _split(keys: bytes) -> list[bytes]:
+    return [keys[at : at + KEY_BYTES] for at in range(0, len(keys), KEY_BYTES)]

@@ -1,0 +1,1 @@
+"""The labelling queue: one reservoir per round, sized by the budget and weighted by uncertainty."""

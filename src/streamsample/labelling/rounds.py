@@ -1,0 +1,75 @@
+"""How a budget is spread over rounds, and how a round weighs its events."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsample.config.base import Budget
+from streamsample.config.tasks import MAX_ROUND_ITEMS, Queue
+from streamsample.records.times import HOUR
+from streamsample.records.values import Floats, Ints
+
+USUAL_ROUND_ITEMS = 20
+UNIFORM_SHARE = 0.1  # of the weight, so that confident mistakes still get seen
+SHARPNESS = 4
+_MEAN_MEMORY = 5000  # events
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """Rounds are known by their start, a multiple of their length."""
+
+    budget: Budget
+    flag_cap: Budget
+    length: int
+
+    @classmethod
+    def of(cls, queue: Queue, row_ordered: bool = False) -> "Schedule":
+        budget = queue.budget
+        # A file without times has no nights to cover: it spends a period's budget in one round.
+        items = min(budget.items, MAX_ROUND_ITEMS) if row_ordered else USUAL_ROUND_ITEMS
+        return cls(budget, queue.flag_cap or budget, queue.round or -(-items * budget.period // budget.items))
+
+    @property
+    def capacity(self) -> int:
+        return -(-self.length * self.budget.items // self.budget.period)
+
+    def end(self, start: int) -> int:
+        """A start is off the grid only just after the budget or the length has been changed."""
+        return start - start % self.length + self.length
+
+    def size(self, start: int) -> int:
+        return max(1, self._share(self.budget, start))
+
+    def flag_limit(self, start: int) -> int:
+        return self._share(self.flag_cap, start)
+
+    def _share(self, rate: Budget, start: int) -> int:
+        """Fractions of an item carry over, so the rounds add up to the rate exactly."""
+        return self.end(start) * rate.items // rate.period - start * rate.items // rate.period
+
+    def starts(self, times: Ints, open_from: int) -> Ints:
+        """An event that just missed its round joins the first open one."""
+        return (times - times % self.length).clip(min=open_from)
+
+    def earliest_welcome(self, open_from: int) -> int:
+        return open_from - max(self.length, HOUR)
+
+
+class Weigher:
+    """Weights with a mean near 1, so that events scored by different models compete fairly."""
+
+    def __init__(self) -> None:
+        self._total = self._count = 0.0
+
+    def log_weights(self, uncertainty: Floats) -> Floats:
+        sharp = uncertainty**SHARPNESS
+        known = sharp[~np.isnan(sharp)]
+        fading = math.exp(-len(known) / _MEAN_MEMORY)
+        self._total, self._count = fading * self._total + known.sum(), fading * self._count + len(known)
+        if not self._total:
+            return np.zeros(len(sharp))
+        relative = np.nan_to_num(sharp / self._total * self._count, nan=1.0)
+        weights: Floats = UNIFORM_SHARE + (1 - UNIFORM_SHARE) * relative
+        return np.log(weights)

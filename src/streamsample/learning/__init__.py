@@ -1,0 +1,1 @@
+"""The online model that tells how unsure to be of each event."""

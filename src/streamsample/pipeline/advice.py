@@ -1,0 +1,96 @@
+"""What in a status calls for the user's attention, and what to do about it."""
+
+from collections.abc import Iterator
+
+from streamsample.config.pipeline import Config
+from streamsample.config.tasks import Feedback
+from streamsample.joining import rules
+from streamsample.pipeline.status import Report
+from streamsample.records import times
+
+Advice = Iterator[tuple[str, str]]  # a subject that stays the same while the figures change, and the message
+_ENOUGH_LABELS = 20
+_FEW_MATCHES = 0.05
+_MEMORY_SHARE = 0.7  # of Redis's memory, for all joins together
+
+
+def warnings(config: Config, report: Report) -> dict[str, str]:
+    found = dict(_about_records(config, report))
+    for name, task in report["tasks"].items():
+        if task["join"]:
+            found |= _about_join(name, config.feedbacks()[name], task["join"], report["sources"])
+        if task["queue"] and (task["queue"]["model"] or "").startswith("failing"):
+            found[f"model:{name}"] = f"{name}: the model is {task['queue']['model']}"
+    if config.events.topic:
+        found |= _about_memory(config, report)
+    return found
+
+
+def size(count: float) -> str:
+    unit = min(4, (len(str(int(count))) - 1) // 3)
+    return f"{count / 1000**unit:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[unit]}"
+
+
+def _about_records(config: Config, report: Report) -> Advice:
+    for name, source in report["sources"].items():
+        if dead := source["counts"].get("dead"):
+            yield (
+                f"dead:{name}",
+                f"{name}: {dead:,} records are dead letters; the last: {source['last_dead_letter']}",
+            )
+        if source["read"] and source["counts"].get("filtered") == source["read"]:
+            yield f"filtered:{name}", f"{name}: `where` has filtered out all {source['read']:,} records"
+    events = report["sources"]["events"]
+    for field in config.event_fields() if events["counts"].get("accepted") else ():
+        if field not in events["fields_seen"]:
+            yield f"field:{field}", f'no event so far has a value for "{field}"; is that its name?'
+    for name, counts in report["samples"].items():
+        if bad := counts.get("bad_weight"):
+            yield (
+                f"weight:{name}",
+                f"samples.{name}: {bad:,} events are left out, as their weight is not above zero",
+            )
+
+
+def _about_join(name: str, feedback: Feedback, join: Report, sources: Report) -> Advice:
+    events, labels, source = join["events"], join["labels"], sources[key := f"tasks.{name}.feedback"]
+    matched, unmatched = labels.get(rules.MATCHED, 0), labels.get(rules.UNMATCHED, 0)
+    # While events lag, or where only they can say if they were held, a waiting label proves nothing.
+    is_fair = not sources["events"]["lag"] and events and not feedback.hold_by
+    tried = matched + unmatched + (labels.get(rules.WAITING, 0) if is_fair else 0)
+    if tried >= _ENOUGH_LABELS and matched < _FEW_MATCHES * tried:
+        examples = join["example_ids"]
+        yield (
+            f"matches:{name}",
+            f"{name}: only {matched:,} of {tried:,} labels found an event. Compare the ids (events: "
+            f"{examples['events']}; labels: {examples['labels']}) and the times (events: "
+            f"{sources['events']['clock']}; labels: {source['clock']})",
+        )
+    if uncovered := events.get(rules.UNCOVERED):
+        yield (
+            f"uncovered:{name}",
+            f"{name}: {uncovered:,} events have no default, as their windows ended before the first label "
+            f"({source['first'] or 'none yet'}). If the source covers an earlier time, give that as {key}.since",
+        )
+    event_clock, label_clock = sources["events"]["clock"], source["clock"] or sources["events"]["first"]
+    silence = times.from_iso(event_clock) - times.from_iso(label_clock) if event_clock and label_clock else 0
+    if silence > feedback.window and not source["lag"] and events.get(rules.WAITING):
+        remedy = f"set {key}.max_silence" if feedback.topic else "run with --complete-until TIME"
+        yield (
+            f"silent:{name}",
+            f"{name}: the labels stop {times.span(silence)} before the events do, so {events[rules.WAITING]:,} "
+            f"windows stay open. If no label is missing, {remedy}",
+        )
+
+
+def _about_memory(config: Config, report: Report) -> Advice:
+    needs = {name: task["join"]["projected_bytes"] or 0 for name, task in report["tasks"].items() if task["join"]}
+    limit, total = report["memory"]["limit"], sum(needs.values())
+    for name, need in needs.items():
+        if limit and need and total > _MEMORY_SHARE * limit:
+            fitting = config.feedbacks()[name].hold * 0.9 * _MEMORY_SHARE * limit / total
+            yield (
+                f"memory:{name}",
+                f"{name}: at this rate its join will need {size(need)}, and Redis has {size(limit)} in all; "
+                f"tasks.{name}.feedback.hold = {fitting:.2g} would fit",
+            )

@@ -1,0 +1,81 @@
+"""Refuses a config that would make the stored state wrong."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+from pydantic import BaseModel
+
+from streamsample.config.pipeline import Config
+from streamsample.errors import ConfigError
+from streamsample.records.times import span
+from streamsample.records.values import shown
+from streamsample.store.shards import Store
+
+FORMAT = 1
+_READING = ("topic", "id", "time", "time_format", "where", "explode")
+_JOIN = ("on", "window", "late", "grace", "early", "default", "combine", "hold", "hold_by")
+_SAMPLE = ("size", "rate", "of", "where", "by", "max_strata", "weight", "half_life", "every")
+_DURATIONS = ("window", "late", "grace", "early", "half_life", "every")
+
+
+class Terms(NamedTuple):
+    """The settings that some state was made under. They bind once `owner` has taken in a record."""
+
+    owner: str
+    settings: dict[str, Any]
+    renamable: str  # what to give another name, to start that state afresh
+
+
+def _terms(config: Config) -> Iterator[Terms]:
+    def pick(section: BaseModel, prefix: str, keys: tuple[str, ...]) -> dict[str, Any]:
+        return {f"{prefix}.{key}": getattr(section, key) for key in keys}
+
+    whole = {"seed": config.seed, "redis.shards": config.redis.shards, "output": config.output.place()}
+    yield Terms("events", whole | pick(config.events, "events", _READING), "the pipeline, with a new output")
+    for name, sample in config.samples.items():
+        yield Terms(f"sample:{name}", pick(sample, f"samples.{name}", _SAMPLE), "the sample")
+    for name, task in config.tasks.items():
+        key = f"tasks.{name}"
+        own = pick(task, key, ("classes", "where"))
+        if task.queue:
+            yield Terms(f"queue:{name}", own, "the task")
+        if feedback := task.feedback:
+            yield Terms(f"held-events:{name}", own | pick(feedback, f"{key}.feedback", _JOIN), "the task")
+            labels = pick(feedback, f"{key}.feedback", (*_READING, *_JOIN, "label"))
+            yield Terms(f"held-labels:{name}", whole | own | labels, "the task")
+
+
+def _encoded(terms: Terms) -> bytes:
+    return msgspec.json.encode(terms.settings, order="sorted")
+
+
+def check(config: Config, store: Store) -> None:
+    stored = store.client.hgetall(store.home.key("terms"))
+    if (found := int(stored.get(b"format", FORMAT))) != FORMAT:
+        raise ConfigError(f'the state of "{config.name}" has format {found}, and this version reads {FORMAT}')
+    for terms in _terms(config):
+        old = msgspec.json.decode(stored.get(terms.owner.encode(), b"{}"))
+        new = msgspec.json.decode(_encoded(terms))
+        changed = [key for key in new if old.get(key, new[key]) != new[key] and not _only_adds_classes(key, old, new)]
+        if changed and store.counts(terms.owner).keys() - {"dead"}:
+            key = changed[0]
+            raise ConfigError(
+                f"{key} = {_spelled(key, new[key])} does not fit the stored state, which was made with "
+                f"{_spelled(key, old[key])}. Change it back, or start afresh by renaming {terms.renamable}"
+            )
+
+
+def record(config: Config, store: Store) -> None:
+    current = {terms.owner: _encoded(terms) for terms in _terms(config)}
+    store.client.hset(store.home.key("terms"), mapping={"format": FORMAT, **current})
+
+
+def _only_adds_classes(key: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
+    return bool(key.endswith(".classes") and old[key] and new[key] and new[key][: len(old[key])] == old[key])
+
+
+def _spelled(key: str, value: Any) -> str:
+    if value is None:
+        return "(unset)"
+    return shown(span(value) if key.rpartition(".")[2] in _DURATIONS else value)

@@ -1,0 +1,159 @@
+"""Runs a task's queue. Closed rounds and answers are written to the journal, and reach Redis only from there.
+
+So the first journal entry wins, whoever wrote it, and whatever Redis loses is read back from the journal.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from streamsample.config.pipeline import Config
+from streamsample.errors import ConfigError, StaleCommitError
+from streamsample.joining import clocks
+from streamsample.joining.clocks import Position
+from streamsample.joining.settlement import Change
+from streamsample.labelling.journal import Answer, Pick, Round, decode_entry
+from streamsample.labelling.rounds import Schedule
+from streamsample.pipeline.teaching import Teacher
+from streamsample.records import times
+from streamsample.records.rows import ANSWER, QueueRow, lines
+from streamsample.store import outbox
+from streamsample.store.queues import Progress, QueueStore
+from streamsample.store.shards import Commit, Store
+from streamsample.transport.base import Output
+
+_ROUNDS_PER_STEP = 100
+_decode_item = msgspec.json.Decoder(QueueRow).decode
+
+
+class Desk:
+    def __init__(self, config: Config, task: str, store: Store, output: Output, teacher: Teacher) -> None:
+        settings = config.task(task).queue
+        if settings is None:
+            raise ConfigError(f'the task "{task}" has no queue; add [tasks.{task}.queue] with a budget')
+        self.task, self.settings = task, settings
+        self.schedule = Schedule.of(settings, config.events.is_row_ordered())
+        self.queue = QueueStore(store, task)
+        self._output, self._teacher = output, teacher
+        self._events_end = config.events.path is not None
+
+    def close_rounds(self) -> bool:
+        """Seal, journal and serve the rounds that are over. Returns whether there were any."""
+        positions = self.queue.track.read().values()
+        starts = [start for start, _ in self.queue.candidates.cells(limit=_ROUNDS_PER_STEP)]
+        over = [start for start in starts if self._is_over(start, positions)]
+        if not over:
+            return False
+        self.follow_journal()
+        progress, end = self.queue.progress(), self.schedule.end(over[-1])
+        with suppress(StaleCommitError):
+            commit = Commit(self.queue.shard)
+            self.queue.advance(commit, progress, replace(progress, open_from=max(end, progress.open_from)))
+            commit.apply()
+            picks = [pick for start in over if start >= progress.served_until for pick in self._draw(start)]
+            # If these rounds have been served meanwhile, their candidates were going as they were read.
+            if picks and self.queue.progress().served_until == progress.served_until:
+                self._output.write("journal", lines(picks))
+            self.follow_journal()
+            self.queue.drop_rounds(over, self.queue.progress().served_until)
+        return True
+
+    def follow_journal(self) -> None:
+        while True:
+            progress = self.queue.progress()
+            rows, offset = self._output.journal_after(progress.journal_offset)
+            if offset == progress.journal_offset:
+                return
+            entries = [entry for entry in map(decode_entry, rows) if entry.item.task == self.task]
+            commit = Commit(self.queue.shard)
+            picks, served = _first_picks(entries, progress)
+            self.queue.serve(commit, picks, self.settings.expire)
+            self._record_answers(commit, picks, [entry for entry in entries if isinstance(entry, Answer)])
+            self.queue.advance(commit, progress, replace(served, journal_offset=offset))
+            with suppress(StaleCommitError):
+                commit.apply()
+
+    def close_observed(self, events: Sequence[tuple[str, int]]) -> None:
+        """A natural label answers its item, or keeps its event from becoming one."""
+        ids = [event_id for event_id, _ in events]
+        moments = np.array([time for _, time in events])
+        own = self.schedule.starts(moments, clocks.NEVER).tolist()
+        places = {((start, 0), event_id) for start, event_id in zip(own, ids, strict=True)}
+        for cell in self.queue.candidates.cells(limit=1):  # where the latecomers to earlier rounds are
+            places |= {(cell, event_id) for start, event_id in zip(own, ids, strict=True) if start < cell[0]}
+        # Candidates first: they become items, never the other way round.
+        listed = list(places)
+        found = {place[1] for place, held in zip(listed, self.queue.candidates.holds(listed), strict=True) if held}
+        if found := found | self.queue.items(ids).keys():
+            commit = Commit(self.queue.shard)
+            self.queue.close(commit, found, "answered_by_feedback", self._expiry())
+            commit.apply()
+
+    def _expiry(self) -> int:
+        return times.now() + self.schedule.length + self.settings.expire
+
+    def _is_over(self, start: int, positions: Collection[Position]) -> bool:
+        end = self.schedule.end(start)
+        if end <= clocks.source_clock(positions):
+            return True
+        is_read = all(position.lag == 0 for position in positions)
+        nothing_follows = is_read if self._events_end else end <= clocks.confirmed(positions)
+        # A round that holds only latecomers has not begun; closing it would spend the future's budget.
+        return nothing_follows and start <= clocks.newest(positions)
+
+    def _draw(self, start: int) -> Iterator[Pick]:
+        _, candidates = next(self.queue.candidates.read([(start, 0)]))
+        drawn, tally = candidates.trimmed(self.schedule.size(start)), self.queue.tally(start)
+        threshold = drawn.threshold if math.isfinite(drawn.threshold) else None
+        closed = Round(start, self.schedule.end(start), len(drawn.entries), threshold, *tally, times.now())
+        for rank, entry in enumerate(drawn.entries):
+            item = replace(_decode_item(entry.body), reason="round", probability=drawn.probability(entry))
+            yield Pick(entry.id, closed, rank, entry.key, entry.log_weight, item)
+
+    def _record_answers(self, commit: Commit, picks: Sequence[Pick], given: Sequence[Answer]) -> None:
+        before = self.queue.answers({pick.id for pick in picks} | {answer.id for answer in given})
+        after: dict[str, Answer] = {}
+        for answer in given:
+            known = after.get(answer.id) or before.get(answer.id)
+            if known is None:
+                after[answer.id] = answer
+                if len(answer.votes) > 1:  # a correction to an item that has expired
+                    before[answer.id] = replace(answer, votes=answer.votes[:-1])
+            elif answer.votes[-1] not in known.votes:
+                after[answer.id] = replace(known, votes=[*known.votes, answer.votes[-1]])
+        # A flagged item gets its probability when its round picks it, which may be after it was answered.
+        items = self.queue.items(after) | {pick.id: pick.item for pick in picks}
+        for item_id, answer in (before | after).items():
+            if answer.item.probability is None and item_id in items and items[item_id].probability:
+                after[item_id] = replace(answer, item=items[item_id])
+        changes = [
+            Change(
+                times.from_iso(answer.item.time),
+                before[item_id].row() if item_id in before else None,
+                answer.row(),
+            )
+            for item_id, answer in after.items()
+        ]
+        self.queue.keep_answers(commit, after)
+        self.queue.close(commit, after, "answered", self._expiry())
+        outbox.send(commit, "labelled", [change.after for change in changes if change.after])
+        self._teacher.pass_on(commit, ANSWER, changes)
+
+
+def _first_picks(entries: Sequence[Pick | Answer], progress: Progress) -> tuple[list[Pick], Progress]:
+    """The picks that fill a place no earlier entry has filled, and the progress after them."""
+    picks = []
+    for pick in (entry for entry in entries if isinstance(entry, Pick)):
+        drawn = pick.round
+        if (drawn.start, pick.rank) > (progress.serving, progress.last_rank):
+            picks.append(pick)
+            progress = replace(progress, serving=drawn.start, last_rank=pick.rank)
+        if drawn.end > progress.open_from:
+            progress = replace(progress, open_from=drawn.end)
+        if pick.rank + 1 == drawn.size and drawn.end > progress.served_until:
+            progress = replace(progress, served_until=drawn.end)
+    return picks, progress

@@ -1,0 +1,71 @@
+"""A sample as the pipeline keeps it: reservoirs in Redis or, at a fixed rate, rows in the output."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import msgspec
+import numpy as np
+
+from streamsample.config.pipeline import LABELLED_FIELDS
+from streamsample.joining.settlement import Change
+from streamsample.records.batch import Batch
+from streamsample.records.parsing import loads
+from streamsample.records.rows import LabelledRow, SampleRow, withdrawn
+from streamsample.sampling.design import Design, Draw
+from streamsample.sampling.gate import Gate
+from streamsample.sampling.reservoir import Cell, Reservoir
+from streamsample.sampling.rows import sample_row
+from streamsample.store import outbox
+from streamsample.store.reservoirs import Reservoirs
+from streamsample.store.shards import Commit, Store
+
+# Labelled rows can be corrected. Spare entries refill the places that they leave, as if they had never been there.
+_MIN_SPARES = 32
+
+
+class StoredSample:
+    def __init__(self, store: Store, design: Design) -> None:
+        self.design, settings = design, design.settings
+        self.owner = f"sample:{design.name}"
+        # A task's rows are sampled in the commit that makes them, so in every shard.
+        self.shards = store.shards if settings.of else [store.home_of(self.owner)]
+        capacity = (size := settings.size or 0) + (max(size // 2, _MIN_SPARES) if settings.of else 0)
+        self._reservoirs = {shard: Reservoirs(shard, self.owner) for shard in self.shards}
+        self._gates = {shard: Gate(capacity, settings.max_strata, settings.kept_for()) for shard in self.shards}
+        store.on_stale(*(gate.forget for gate in self._gates.values()))
+
+    def offer(self, commit: Commit, batch: Batch) -> None:
+        draw, counts = self.design.draw(batch)
+        if self.design.settings.rate is None:
+            self._reservoirs[commit.shard].offer(commit, self._gates[commit.shard], draw)
+        else:
+            outbox.send(commit, "samples", rows := self._picked(draw))
+            counts["sent"] = len(rows)
+        commit.count(self.owner, counts)
+
+    def revise(self, commit: Commit, changes: Sequence[Change]) -> None:
+        """For a sample of a task's rows: take back the old ones, then offer the new."""
+        offered = self._as_batch([(change.time, change.after) for change in changes if change.after])
+        if old := [(change.time, change.before) for change in changes if change.before]:
+            draw, _ = self.design.draw(self._as_batch(old))
+            if self.design.settings.rate is None:
+                self._reservoirs[commit.shard].retract(commit, draw)
+            else:
+                staying = {row.id for row in self._picked(self.design.draw(offered)[0])}
+                outbox.send(commit, "samples", [withdrawn(row) for row in self._picked(draw) if row.id not in staying])
+        self.offer(commit, offered)
+
+    def parts(self) -> Iterator[tuple[Cell, Reservoir]]:
+        return chain.from_iterable(stored.read(stored.cells()) for stored in self._reservoirs.values())
+
+    def _picked(self, draw: Draw) -> list[SampleRow]:
+        return [sample_row(self.design, *pick) for pick in draw.picks()]
+
+    def _as_batch(self, timed: Sequence[tuple[int, LabelledRow]]) -> Batch:
+        rows = [row for _, row in timed]
+        records = [{"label": row.label, "state": row.state, "source": row.source} for row in rows]
+        if not set(self.design.settings.fields()) <= set(LABELLED_FIELDS):
+            events = (loads(row.event) for row in rows)
+            records = [{"event": event} | event | own for event, own in zip(events, records, strict=True)]
+        times = np.array([time for time, _ in timed], np.int64)
+        return Batch([f"{row.source}:{row.id}" for row in rows], times, records, list(map(msgspec.json.encode, rows)))

@@ -1,0 +1,113 @@
+"""The stage that scores events and offers them to their rounds."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from streamsample.config.pipeline import Config
+from streamsample.labelling.rounds import Weigher
+from streamsample.learning.learner import Learner, Scores
+from streamsample.learning.production import production_scores
+from streamsample.pipeline.desk import Desk
+from streamsample.pipeline.stages import Commits
+from streamsample.pipeline.teaching import Teacher
+from streamsample.records import times
+from streamsample.records.batch import Batch
+from streamsample.records.decoder import Decoded
+from streamsample.records.rows import QueueRow
+from streamsample.records.values import Ints
+from streamsample.sampling.design import Draw
+from streamsample.sampling.gate import Gate
+from streamsample.sampling.hashing import salt
+from streamsample.store.queues import Tally
+from streamsample.store.shards import Commit
+
+
+class Scoring:
+    def __init__(self, config: Config, task: str, desk: Desk, teacher: Teacher) -> None:
+        self._task, self._desk, self._teacher = config.tasks[task], desk, teacher
+        self.tracks = [desk.queue.track]
+        self._learner = Learner(
+            task=self._task,
+            features=config.events.features,
+            categorical=config.events.categorical,
+            model=self._task.model,
+            seed=config.seed,
+            folder=config.resolve("."),
+        )
+        self._salt, self._weigher = salt(config.seed, f"queue/{task}"), Weigher()
+        self._gate = Gate(desk.schedule.capacity, max_strata=1)
+        desk.queue.shard.store.on_stale(self._gate.forget)
+
+    def plan(self, decoded: Decoded, commits: Commits) -> None:
+        queue, schedule = self._desk.queue, self._desk.schedule
+        commit = commits[queue.track]
+        wanted = decoded.batch.where(self._task.where)
+        self._teacher.catch_up(self._learner)
+        scores = self._learner.score(wanted.records)
+        progress = queue.progress()  # after the slow part, so that it is seldom out of date
+        queue.expect(commit, progress, "open_from")
+        in_time = wanted.times >= schedule.earliest_welcome(progress.open_from)
+        batch = wanted.keep(in_time)
+        scores = Scores(scores.uncertainty[in_time], scores.confidence[in_time], scores.version)
+        filtered, too_late = len(decoded.batch) - len(wanted), len(wanted) - len(batch)
+        commit.count(queue.track.stage, {"scored": len(batch), "filtered": filtered, "too_late": too_late})
+        queue.track.note(commit, {"model": self._learner.state})
+        if not len(batch):
+            return
+        starts = schedule.starts(batch.times, progress.open_from)
+        items = Items(self._desk.task, batch, scores, starts)
+        log_weights = self._weigher.log_weights(scores.uncertainty)
+        as_items = Batch(batch.ids, batch.times, batch.records, items)
+        queue.candidates.offer(
+            commit, self._gate, Draw.of(as_items, self._salt, log_weights, starts, [None] * len(batch))
+        )
+        self._tally(commit, batch, starts)
+        self._flag(commit, items, scores, starts)
+
+    def _tally(self, commit: Commit, batch: Batch, starts: Ints) -> None:
+        confidence, _ = production_scores(self._task, batch.records)
+        rounds, places = np.unique(starts, return_inverse=True)
+        sums = (np.bincount(places, weights).tolist() for weights in (None, np.nan_to_num(confidence), confidence >= 0))
+        for start, events, total, count in zip(rounds.tolist(), *sums, strict=True):
+            self._desk.queue.add_to_tally(commit, start, Tally(events, total, int(count)))
+
+    def _flag(self, commit: Commit, items: "Items", scores: Scores, starts: Ints) -> None:
+        settings = self._desk.settings
+        if settings.flag_below is None:
+            return
+        unsure = np.flatnonzero(scores.confidence < settings.flag_below)
+        unsure = unsure[np.argsort(scores.confidence[unsure], kind="stable")]
+        for start in np.unique(starts[unsure]).tolist():
+            limit = self._desk.schedule.flag_limit(start)
+            flagged = [items.row(row) for row in unsure[starts[unsure] == start][:limit].tolist()]
+            self._desk.queue.flag(commit, start, limit, times.now() + settings.expire, flagged)
+
+
+class Items(Sequence[bytes]):
+    """The queue row that each event would get, made only for the few that need one."""
+
+    def __init__(self, task: str, batch: Batch, scores: Scores, starts: Ints) -> None:
+        self._task, self._batch, self._scores, self._starts = task, batch, scores, starts
+
+    def __len__(self) -> int:
+        return len(self._batch)
+
+    def __getitem__(self, row: int) -> bytes:  # type: ignore[override]
+        return msgspec.json.encode(self.row(row))
+
+    def row(self, row: int) -> QueueRow:
+        """As a flagged item; a round that picks it sets the reason and the probability."""
+        return QueueRow(
+            id=self._batch.ids[row],
+            time=times.iso(self._batch.times.item(row)),
+            task=self._task,
+            probability=None,
+            uncertainty=self._scores.uncertainty.item(row),
+            confidence=self._scores.confidence.item(row),
+            model_version=self._scores.version,
+            reason="flagged",
+            window=times.iso(self._starts.item(row)),
+            event=msgspec.Raw(self._batch.payloads[row]),
+        )

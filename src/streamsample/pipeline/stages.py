@@ -1,0 +1,73 @@
+"""What is done with each batch. A stage has its own positions, so a new one starts from the oldest record."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Protocol
+
+from streamsample.joining.intake import Packed
+from streamsample.joining.rules import WAITING
+from streamsample.pipeline.samples import StoredSample
+from streamsample.records.batch import Batch
+from streamsample.records.decoder import Decoded
+from streamsample.store import outbox
+from streamsample.store.joins import JoinShard
+from streamsample.store.positions import Track
+from streamsample.store.shards import Commit, Store
+
+Commits = Mapping[Track, Commit]
+
+
+class Stage(Protocol):
+    @property
+    def tracks(self) -> Sequence[Track]: ...
+
+    def plan(self, decoded: Decoded, commits: Commits) -> None:
+        """Add the batch's effects to the commits. Tracks that have had this batch are not among them."""
+
+
+class Ledger:
+    """Counts each record of a source under one outcome, and sends on the dead letters."""
+
+    def __init__(self, store: Store, name: str, fields: Iterable[str] = ()) -> None:
+        self.tracks = [Track(name, store.home)]
+        self._unseen = set(fields)
+
+    def plan(self, decoded: Decoded, commits: Commits) -> None:
+        track = self.tracks[0]
+        commit = commits[track]
+        commit.count(track.stage, decoded.counts)
+        outbox.send(commit, "dead", decoded.dead)
+        if decoded.dead:
+            track.note(commit, {"dead": decoded.dead[-1].reason})
+        if seen := {field for field in self._unseen if any(v is not None for v in decoded.batch.column(field))}:
+            track.note(commit, {f"seen:{field}": 1 for field in seen})
+            commit.afterwards(lambda: self._unseen.difference_update(seen))
+
+
+class Sampling:
+    def __init__(self, sample: StoredSample) -> None:
+        self.tracks = [Track(sample.owner, sample.shards[0])]
+        self._sample = sample
+
+    def plan(self, decoded: Decoded, commits: Commits) -> None:
+        self._sample.offer(commits[self.tracks[0]], decoded.batch)
+
+
+class Holding:
+    """Puts one side of a join, events or labels, where it waits for the other."""
+
+    def __init__(self, shards: Mapping[Track, JoinShard], pack: Callable[[Batch], Packed]) -> None:
+        self.tracks = list(shards)
+        self._shards, self._pack = shards, pack
+
+    def plan(self, decoded: Decoded, commits: Commits) -> None:
+        packed = self._pack(decoded.batch)
+        for number, track in enumerate(self.tracks):
+            if (commit := commits.get(track)) is None:
+                continue
+            if number in packed.parcels:
+                self._shards[track].hold(commit, packed.parcels[number])
+                commit.count(track.stage, {WAITING: packed.held[number]})
+            if number == 0:
+                commit.count(track.stage, packed.counts)
+                if packed.example_keys:
+                    track.note(commit, {"examples": ", ".join(key[:60] for key in packed.example_keys)})

@@ -1,0 +1,125 @@
+"""The books, clocks and memory of a pipeline, read from Redis alone."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from streamsample.config.pipeline import Config
+from streamsample.config.sources import Reading
+from streamsample.joining import clocks
+from streamsample.joining.clocks import NEVER, Position
+from streamsample.joining.intake import Intake
+from streamsample.labelling.rounds import Schedule
+from streamsample.records import times
+from streamsample.store import outbox
+from streamsample.store.joins import JoinShard
+from streamsample.store.positions import Track
+from streamsample.store.queues import QueueStore
+from streamsample.store.shards import Store
+
+Report = dict[str, Any]
+_PROJECT_AFTER_EVENTS = 1000
+
+
+def status(config: Config, store: Store) -> Report:
+    memory = store.client.info("memory")
+    return {
+        "name": config.name,
+        "sources": {name: _source(store, name, reading) for name, reading in config.readings().items()},
+        "samples": {name: _counts(store, f"sample:{name}") for name in config.samples},
+        "tasks": {name: _task(config, store, name) for name in config.tasks},
+        "outbox": sum(map(outbox.backlog, store.shards)),
+        "memory": {
+            "used": memory["used_memory"],
+            "limit": memory.get("maxmemory") or memory.get("total_system_memory"),
+        },
+    }
+
+
+def _counts(store: Store, owner: str) -> dict[str, int]:
+    return {outcome: count for outcome, count in sorted(store.counts(owner).items()) if count}
+
+
+def _time(moment: int | None) -> str | None:
+    return None if moment is None or moment == NEVER else times.iso(moment)
+
+
+def _source(store: Store, name: str, reading: Reading) -> Report:
+    track, counts = Track(name, store.home), _counts(store, name)
+    positions, notes = track.read(), track.notes()
+    partitions = positions.values()
+    return {
+        "topic" if reading.topic else "path": reading.place(),
+        "read": sum(counts.values()),
+        "counts": counts,
+        "lag": sum(position.lag or 0 for position in partitions),
+        "first": _time(clocks.earliest(partitions)),
+        "clock": _time(clocks.source_clock(partitions)),
+        "clock_held_by": _holder(positions, reading),
+        "checked": _time(clocks.confirmed(partitions)) if reading.topic else None,
+        "partitions": {
+            number: {"offset": position.offset, "lag": position.lag, "clock": _time(position.clock)}
+            for number, position in sorted(positions.items())
+        },
+        "last_dead_letter": notes.get("dead"),
+        "fields_seen": sorted(note.removeprefix("seen:") for note in notes if note.startswith("seen:")),
+    }
+
+
+def _holder(positions: Mapping[int, Position], reading: Reading) -> str:
+    if not positions:
+        return "nothing has been read"
+    number, last = min(positions.items(), key=lambda item: (item[1].clock, item[1].confirmed))
+    if last.lag is None:
+        return f"partition {number}, which no worker has read"
+    if last.lag:
+        return f"partition {number}, {last.lag:,} records behind"
+    if reading.path:
+        return "the end of the file"
+    if last.confirmed != NEVER and (unchecked := times.now() - last.confirmed) > times.MINUTE:
+        return f"partition {number}, which no worker has checked for {times.span(unchecked)}"
+    if last.clock == NEVER:
+        return "the source, which has had no record yet"
+    return f"the source, silent for {times.span(max(0, times.now() - clocks.newest(positions.values())))}"
+
+
+def _task(config: Config, store: Store, name: str) -> Report:
+    task = config.tasks[name]
+    return {
+        "join": task.feedback and _join(store, Intake(name, task, task.feedback, config.seed)),
+        "queue": task.queue and _queue(store, name, Schedule.of(task.queue, config.events.is_row_ordered())),
+    }
+
+
+def _join(store: Store, intake: Intake) -> Report:
+    shards = [JoinShard(shard, intake) for shard in store.shards]
+    events, labels = shards[0].events, shards[0].labels
+    counts, positions = _counts(store, events.stage), events.read().values()
+    span = clocks.newest(positions) - (clocks.earliest(positions) or 0)
+    can_project = span >= times.SECOND and sum(counts.values()) >= _PROJECT_AFTER_EVENTS
+    taken_in = sum(shard.bytes_taken_in() for shard in shards)
+    return {
+        "events": counts,
+        "labels": _counts(store, labels.stage),
+        "example_ids": {"events": events.notes().get("examples"), "labels": labels.notes().get("examples")},
+        "projected_bytes": taken_in * intake.rules.held_for // span if can_project else None,
+    }
+
+
+def _queue(store: Store, name: str, schedule: Schedule) -> Report:
+    queue = QueueStore(store, name)
+    counts, open_items = _counts(store, queue.track.stage), queue.open_count()
+    events = {outcome: counts.pop(outcome) for outcome in ("scored", "filtered", "too_late") if outcome in counts}
+    next_close = next((times.iso(schedule.end(start)) for start, _ in queue.candidates.cells(limit=1)), None)
+    reasons = [
+        *([] if events.get("scored") else ["no traffic has been scored"]),
+        *([f"all {counts['queued']:,} items so far are answered or expired"] if counts.get("queued") else []),
+        *([f"the round is still open, until {next_close}"] if next_close else []),
+    ]
+    return {
+        "open": open_items,
+        "why_empty": None if open_items else "; ".join(reasons),
+        "items": counts,
+        "events": events,
+        "next_round_closes": next_close,
+        "model": queue.track.notes().get("model"),
+    }

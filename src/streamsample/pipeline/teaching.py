@@ -1,0 +1,55 @@
+"""Passes a task's labelled rows on to its samples and to every worker's model."""
+
+from collections.abc import Sequence
+
+from streamsample.config.pipeline import Config
+from streamsample.joining.settlement import Change
+from streamsample.learning.learner import Learner
+from streamsample.learning.training_log import STRATUM_SIZE, replay, training_design, worth_learning
+from streamsample.pipeline.samples import StoredSample
+from streamsample.records.parsing import loads
+from streamsample.sampling.design import Design
+from streamsample.sampling.reservoir import merge
+from streamsample.store import lessons
+from streamsample.store.lessons import Lesson, Subscription
+from streamsample.store.shards import Commit, Store
+
+_REBUILD_STEP = 500
+
+
+class Teacher:
+    def __init__(self, config: Config, task: str, store: Store) -> None:
+        self._task, self._store = task, store
+        self._samples = [
+            StoredSample(store, Design(name, sample, config.seed))
+            for name, sample in config.samples.items()
+            if sample.of == task
+        ]
+        self._log = StoredSample(store, training_design(task, config.seed))
+        self._has_model = config.has_model(task)
+        self._subscription: Subscription | None = None
+
+    def pass_on(self, commit: Commit, source: str, changes: Sequence[Change]) -> None:
+        if not changes:
+            return
+        for sample in self._samples:
+            sample.revise(commit, changes)
+        if self._has_model:
+            self._log.revise(commit, changes)
+            news = [c.after for c in changes if c.after and (not c.before or c.before.label != c.after.label)]
+            taught = [Lesson(bytes(row.event), row.label) for row in worth_learning(news) if row.label is not None]
+            lessons.publish(commit, self._task, source, taught)
+
+    def catch_up(self, learner: Learner) -> None:
+        """The first call rebuilds the model from the training log; later ones teach it what is new."""
+        if not self._has_model:
+            return
+        if self._subscription:
+            fresh = list(self._subscription.fresh())
+            learner.learn([loads(lesson.event) for lesson in fresh], [lesson.label for lesson in fresh])
+            return
+        self._subscription = Subscription(self._store, self._task)
+        rows = replay(merge(self._log.parts(), STRATUM_SIZE, self._log.design.settings.max_strata))
+        for start in range(0, len(rows), _REBUILD_STEP):
+            step = rows[start : start + _REBUILD_STEP]
+            learner.learn([loads(row.event) for row in step], [row.label for row in step])

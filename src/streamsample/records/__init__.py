@@ -1,0 +1,1 @@
+"""From bytes to batches of events and labels, and from there to output rows."""

@@ -1,0 +1,84 @@
+"""What moves through the pipeline: chunks of raw records, then batches of decoded ones."""
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from streamsample.records import fields
+from streamsample.records.values import Ints, Mask, Record, texts
+
+MAX_ID_LENGTH = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """The records of one partition from offset `start` up to `stop`."""
+
+    stream: str
+    partition: int
+    start: int
+    stop: int
+    offsets: Sequence[int]
+    values: Sequence[bytes | None]
+    arrivals: Ints
+    rows: Ints | None = None  # files only: each record's row number, since offsets follow time order
+
+    def between(self, start: int, stop: int) -> Self:
+        part = slice(bisect_left(self.offsets, start), bisect_left(self.offsets, stop))
+        return replace(
+            self,
+            start=start,
+            stop=stop,
+            offsets=self.offsets[part],
+            values=self.values[part],
+            arrivals=self.arrivals[part],
+            rows=None if self.rows is None else self.rows[part],
+        )
+
+    def first(self, count: int) -> Self:
+        return self.between(self.start, self.offsets[count]) if count < len(self.offsets) else self
+
+    def default_id(self, index: int) -> str:
+        return f"{self.partition}-{self.offsets[index]}" if self.rows is None else str(self.rows[index])
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Events or labels, column by column. `records` may hold only the fields in use; `payloads` are whole."""
+
+    ids: list[str]
+    times: Ints
+    records: list[Record]
+    payloads: Sequence[bytes]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def column(self, field: str) -> list[Any]:
+        return fields.column(self.records, field)
+
+    def keep(self, mask: Mask) -> "Batch":
+        if mask.all():
+            return self
+        rows = np.flatnonzero(mask).tolist()
+        return Batch(
+            [self.ids[row] for row in rows],
+            self.times[mask],
+            [self.records[row] for row in rows],
+            [self.payloads[row] for row in rows],
+        )
+
+    def where(self, wanted: Mapping[str, frozenset[str]]) -> "Batch":
+        return self.keep(fields.matching(self.records, wanted)) if wanted else self
+
+
+def compound(records: Sequence[Record], names: Sequence[str]) -> list[str | None]:
+    """One string per record from these fields, joined by "|"; None where any is missing or empty."""
+    columns = [texts(fields.column(records, name)) for name in names]
+    if len(columns) == 1:
+        return columns[0] if all(columns[0]) else [part or None for part in columns[0]]
+    escaped = [[part and part.replace("\\", "\\\\").replace("|", "\\|") for part in c] for c in columns]
+    return ["|".join(parts) if all(parts) else None for parts in zip(*escaped, strict=True)]

@@ -1,0 +1,224 @@
+"""Turns a chunk into a batch, and accounts for every record that does not get there."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import msgspec
+import numpy as np
+
+from streamsample.config.sources import Reading
+from streamsample.errors import RecordError
+from streamsample.records import fields, times
+from streamsample.records.batch import MAX_ID_LENGTH, Batch, Chunk, compound
+from streamsample.records.parsing import MAX_BYTES, BatchParser, parse
+from streamsample.records.rows import DeadLetter
+from streamsample.records.values import Ints, Mask, Record, is_blank, shown
+
+NO_TIME = np.iinfo(np.int64).min
+MAX_EXPLODED_BYTES = 16 * MAX_BYTES
+MAX_QUOTED_BYTES = 100_000
+
+# A record takes the highest outcome among its events; only an exploded record has several.
+OUTCOMES = ("empty", "tombstone", "filtered", "blank", "accepted", "dead")
+EMPTY, TOMBSTONE, FILTERED, BLANK, ACCEPTED, DEAD = range(len(OUTCOMES))
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    batch: Batch
+    counts: Counter[str]
+    dead: list[DeadLetter]
+    clock_times: Ints  # per record: the time that it moves the clock to, or NO_TIME
+
+
+class Draft:
+    """A chunk on its way to a batch. `origins` maps each event to its record in the chunk."""
+
+    def __init__(self, chunk: Chunk) -> None:
+        self.chunk = chunk
+        self.records: list[Record] = []
+        self.payloads: Sequence[bytes] = []
+        self.origins: Ints = np.arange(len(chunk.values))
+        self.outcomes = np.full(len(chunk.values), EMPTY)
+        self.reasons: dict[int, str] = {}
+
+    def reject(self, event: int, reason: str) -> None:
+        self.reasons.setdefault(int(self.origins[event]), reason)
+
+    def note(self, events: Mask, outcome: int) -> None:
+        records = self.origins[events]
+        self.outcomes[records] = np.maximum(self.outcomes[records], outcome)
+
+
+class Decoder:
+    """Decodes events. `used` names the fields that later steps will ask of the batch; None keeps them all."""
+
+    def __init__(self, name: str, reading: Reading, used: Iterable[str] | None = None) -> None:
+        self.name = name
+        self.reading = reading
+        self.day_first: bool | None = None  # a file's reader finds this out
+        self._rewrites = bool(reading.drop or reading.explode)
+        self._parser = BatchParser(None if used is None or self._rewrites else {*used, *reading.fields()})
+
+    def decode(self, chunk: Chunk) -> Decoded:
+        draft = self._parse(chunk)
+        wanted = fields.matching(draft.records, self.reading.where)
+        draft.note(~wanted, FILTERED)
+        moments, faults = self._times(draft)
+        wanted = self._interpret(draft, wanted)
+        for event, reason in faults.items():
+            if wanted[event]:
+                draft.reject(event, reason)
+        ids = self._ids(draft, wanted)
+        draft.note(wanted, ACCEPTED)
+        draft.outcomes[list(draft.reasons)] = DEAD
+
+        clock_times = np.full(len(chunk.values), NO_TIME)
+        np.maximum.at(clock_times, draft.origins, moments)
+        clock_times[list(draft.reasons)] = NO_TIME
+        batch = Batch(ids, moments, draft.records, draft.payloads)
+        tally = np.bincount(draft.outcomes, minlength=len(OUTCOMES)).tolist()
+        return Decoded(
+            batch.keep(wanted & (draft.outcomes[draft.origins] == ACCEPTED)),
+            +Counter(dict(zip(OUTCOMES, tally, strict=True))),
+            [self._dead_letter(chunk, index, reason) for index, reason in sorted(draft.reasons.items())],
+            np.minimum(clock_times, chunk.arrivals),  # a producer's fast clock closes no window
+        )
+
+    def _interpret(self, draft: Draft, wanted: Mask) -> Mask:
+        """Which of the wanted events go on."""
+        return wanted
+
+    def _parse(self, chunk: Chunk) -> Draft:
+        draft = Draft(chunk)
+        parsed = self._parser.parse(chunk.values)
+        values = cast(Sequence[bytes], chunk.values)
+        if parsed is not None and not self._rewrites:
+            draft.records, draft.payloads = parsed, values
+            return draft
+        payloads, origins = [], []
+        for index, value in enumerate(values):
+            if not value:
+                draft.outcomes[index] = TOMBSTONE
+                continue
+            try:
+                record, payload = (parsed[index], value) if parsed else parse(value)
+                for event, payload in self._rewrite(record) if self._rewrites else [(record, payload)]:  # noqa: B020
+                    draft.records.append(event)
+                    payloads.append(payload)
+                    origins.append(index)
+            except RecordError as error:
+                draft.reasons[index] = str(error)
+        draft.payloads, draft.origins = payloads, np.array(origins, np.int64)
+        return draft
+
+    def _scrub(self, record: Record) -> Record:
+        for field in self.reading.drop:
+            fields.remove(record, field)
+        return record
+
+    def _rewrite(self, record: Record) -> list[tuple[Record, bytes]]:
+        self._scrub(record)
+        field = self.reading.explode
+        if not field or not self._may_be_wanted(record, field):
+            return [(record, msgspec.json.encode(record))]
+        found = fields.holder(record, field)
+        if not found or not isinstance(elements := found[0][found[1]], list):
+            raise RecordError(f'"{field}" is not a list, so it cannot be exploded')
+        payloads, size = [], 0
+        for element in elements:
+            found[0][found[1]] = element
+            payloads.append(msgspec.json.encode(record))
+            if (size := size + len(payloads[-1])) > MAX_EXPLODED_BYTES:
+                raise RecordError(f'exploding "{field}" gives more than {MAX_EXPLODED_BYTES:,} bytes')
+        return [(msgspec.json.decode(payload), payload) for payload in payloads]
+
+    def _may_be_wanted(self, record: Record, exploded: str) -> bool:
+        """Records of another kind on a shared topic need not have the list at all."""
+        outer = {f: values for f, values in self.reading.where.items() if not fields.is_within(f, exploded)}
+        return not outer or bool(fields.matching([record], outer)[0])
+
+    def _times(self, draft: Draft) -> tuple[Ints, dict[int, str]]:
+        """Each event's time, and what is wrong with those that have none."""
+        field, chunk = self.reading.time, draft.chunk
+        if field is None:
+            stamps = chunk.arrivals if chunk.rows is None else chunk.rows * times.SECOND
+            return stamps[draft.origins], {}
+        values = fields.column(draft.records, field)
+        moments, faults = self._instants(values)
+        for event in np.flatnonzero(moments > chunk.arrivals[draft.origins] + self.reading.max_ahead).tolist():
+            ahead = times.span(int(moments[event] - chunk.arrivals[draft.origins[event]]))
+            faults[event] = f"is {ahead} ahead of the record's arrival, more than max_ahead allows"
+            moments[event] = NO_TIME
+        missing = f'the time field "{field}" is missing or empty'
+        return moments, {
+            event: missing if is_blank(values[event]) else f"{field} = {shown(values[event])} {fault}"
+            for event, fault in faults.items()
+        }
+
+    def _instants(self, values: list[Any]) -> tuple[Ints, dict[int, str]]:
+        time_format = self.reading.time_format
+        if not time_format and (quick := times.epoch_column(values)) is not None:
+            return quick, {}
+        moments, faults = [], {}
+        for event, value in enumerate(values):
+            moment = NO_TIME
+            if value is None:
+                faults[event] = "is missing"
+            else:
+                try:
+                    moment = times.instant(value, time_format, self.day_first)
+                except RecordError as error:
+                    faults[event] = str(error)
+            moments.append(moment)
+        return np.array(moments, np.int64), faults
+
+    def _ids(self, draft: Draft, wanted: Mask) -> list[str]:
+        names = self.reading.id
+        if not names:
+            ids = list(map(draft.chunk.default_id, draft.origins.tolist()))
+            if not self.reading.explode:
+                return ids
+            places = np.arange(len(ids)) - np.searchsorted(draft.origins, draft.origins)
+            return [f"{record}|{place}" for record, place in zip(ids, places.tolist(), strict=True)]
+        found = compound(draft.records, names)
+        if not all(found) or max(map(len, cast(list[str], found)), default=0) > MAX_ID_LENGTH:
+            for event in np.flatnonzero(wanted).tolist():
+                if (spelled := found[event]) is None:
+                    absent = next(n for n in names if fields.lookup(draft.records[event], n) in (None, ""))
+                    draft.reject(event, f'the id field "{absent}" is missing or empty')
+                elif len(spelled) > MAX_ID_LENGTH:
+                    draft.reject(event, f"the id has {len(spelled):,} characters; the limit is {MAX_ID_LENGTH:,}")
+        return cast(list[str], found)
+
+    def _dead_letter(self, chunk: Chunk, index: int, reason: str) -> DeadLetter:
+        value: bytes | None = chunk.values[index] or b""
+        if value and self.reading.drop:
+            try:
+                value = msgspec.json.encode(self._scrub(parse(value)[0]))
+            except RecordError:
+                value = None  # what cannot be parsed cannot be scrubbed
+        quoted = value.decode(errors="backslashreplace") if value and len(value) <= MAX_QUOTED_BYTES else None
+        offset = chunk.offsets[index] if chunk.rows is None else int(chunk.rows[index])
+        place = f"{self.name}:{chunk.partition}:{offset}"
+        return DeadLetter(place, self.name, chunk.partition, offset, reason, quoted)
+
+
+def in_memory(decoder: Decoder) -> Callable[[Iterable[Record]], Decoded]:
+    """A function that decodes dicts as the rows of one growing file. A bad one fails the whole call."""
+    seen = 0
+
+    def decode(records: Iterable[Record]) -> Decoded:
+        nonlocal seen
+        values = [msgspec.json.encode(record, enc_hook=lambda array: array.tolist()) for record in records]
+        rows = np.arange(seen, seen + len(values))
+        arrivals = np.full(len(values), times.now())
+        decoded = decoder.decode(Chunk("", 0, 0, len(values), range(len(values)), values, arrivals, rows))
+        if decoded.dead:
+            raise RecordError(f"record {decoded.dead[0].offset - seen}: {decoded.dead[0].reason}")
+        seen += len(values)
+        return decoded
+
+    return decode

@@ -1,0 +1,71 @@
+"""A field is a key as it stands or, failing that, a dotted path."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamsample.records.values import Mask, Record, texts
+
+
+def _splits(field: str) -> Iterator[tuple[str, str]]:
+    """Each way to read the field as a key and a path below it."""
+    return ((field[:at], field[at + 1 :]) for at, char in enumerate(field) if char == ".")
+
+
+def top_keys(field: str) -> list[str]:
+    """The top-level keys that may hold the field."""
+    return [field, *(key for key, _ in _splits(field))]
+
+
+def is_within(field: str, parent: str) -> bool:
+    return field == parent or field.startswith(parent + ".")
+
+
+def holder(record: Record, field: str) -> tuple[Record, str] | None:
+    """The object that holds the field, and its key there."""
+    if field in record:
+        return record, field
+    for key, path in _splits(field):
+        if isinstance(child := record.get(key), dict) and (found := holder(child, path)):
+            return found
+    return None
+
+
+def lookup(record: Record, field: str) -> Any:
+    found = holder(record, field)
+    return found[0][found[1]] if found else None
+
+
+def column(records: Sequence[Record], field: str) -> list[Any]:
+    values: list[Any] = [record.get(field) for record in records]
+    if "." not in field:
+        return values
+    if values.count(None) == len(values):
+        try:
+            values = list(records)
+            for key in field.split("."):
+                values = [value[key] for value in values]
+            return values
+        except (KeyError, TypeError):
+            pass
+    return [lookup(record, field) for record in records]
+
+
+def matching(records: Sequence[Record], where: Mapping[str, frozenset[str]]) -> Mask:
+    mask = np.ones(len(records), np.bool_)
+    for field, wanted in where.items():
+        mask &= np.fromiter(map(wanted.__contains__, texts(column(records, field))), np.bool_, len(records))
+    return mask
+
+
+def remove(value: Any, field: str) -> None:
+    """Delete the field under every reading of its name, in each element of a list too."""
+    if isinstance(value, list):
+        for element in value:
+            remove(element, field)
+    elif isinstance(value, dict):
+        for key in [key for key in value if is_within(key, field)]:
+            del value[key]
+        for key, path in _splits(field):
+            remove(value.get(key), path)

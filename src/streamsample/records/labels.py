@@ -1,0 +1,43 @@
+"""A task's labels, however they are spelled."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from streamsample.errors import RecordError
+from streamsample.records.values import Label, number, shown, text
+
+_SYNONYMS = (("false", "0", "no", "n", "f"), ("true", "1", "yes", "y", "t"))
+
+
+def _spelling(value: Any) -> str:
+    return (text(value) or "").strip().casefold()
+
+
+class LabelReader:
+    """Maps values to a task's classes or, if it has none, to numbers."""
+
+    def __init__(self, classes: Sequence[Label] | None) -> None:
+        self._classes = classes
+        self._by_spelling = {_spelling(name): name for name in classes or ()}
+        if len(self._by_spelling) < len(classes or ()):
+            raise ValueError("names a class twice (letter case does not count)")
+        if all(any(spelling in group for group in _SYNONYMS) for spelling in self._by_spelling):
+            for group in _SYNONYMS:
+                named = [self._by_spelling[word] for word in group if word in self._by_spelling]
+                if len(named) == 1:
+                    self._by_spelling |= dict.fromkeys(group, named[0])
+
+    def __call__(self, value: Any) -> Label:
+        """The error completes "field = value ..."."""
+        amount = number(value)
+        if self._classes is None:
+            if not abs(amount) < 1e300:  # so that sums stay finite
+                raise RecordError("is not a number")
+            return amount
+        label = self._by_spelling.get(_spelling(value))
+        if label is None and not math.isnan(amount):
+            label = self._by_spelling.get(_spelling(amount))
+        if label is None:
+            raise RecordError(f"is not one of the classes {', '.join(map(shown, self._classes))}")
+        return label

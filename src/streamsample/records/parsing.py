@@ -1,0 +1,103 @@
+"""JSON bytes to objects, within the limits of size and nesting."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any, TypedDict
+
+import msgspec
+
+from streamsample.errors import RecordError
+from streamsample.records.fields import top_keys
+from streamsample.records.values import Record
+
+MAX_BYTES = 1_000_000  # leaves room for a row's own fields in Kafka's default message size
+MAX_DEPTH = 64
+MISSHAPEN = b"\x01misshapen row: "  # what a file's reader gives, with the reason, in place of a row it cannot read
+
+_FORMATS = {
+    b"\x00": "Avro or Protobuf behind a schema registry's prefix",
+    b"Obj\x01": "an Avro container",
+    b"\xc3\x01": "Avro",
+    b"\x1f\x8b": "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x80\x04": "a pickle",
+    b"\x80\x05": "a pickle",
+    b"<": "XML",
+    b"\xff\xfe": "UTF-16",
+}
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_AS_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_NOT_OPENERS = bytes(set(range(256)) - set(b"[{\0"))
+_TOO_MANY_OPENERS = b"[" * (MAX_DEPTH + 1)
+
+
+def loads(value: bytes | msgspec.Raw) -> Any:
+    """Parse JSON, with the NaN and Infinity that Python's own encoder writes."""
+    try:
+        return msgspec.json.decode(value)
+    except msgspec.DecodeError:
+        return json.loads(bytes(value).decode())
+
+
+def parse(value: bytes) -> tuple[Record, bytes]:
+    """One record, whole, and its payload: strict JSON on one line."""
+    if len(value) > MAX_BYTES:
+        raise RecordError(f"the record is over the limit of {MAX_BYTES:,} bytes")
+    if value.startswith(MISSHAPEN):
+        raise RecordError(value.removeprefix(MISSHAPEN)[:200].decode(errors="replace"))
+    if value[:1] == b"\x00" and value[5:6] == b"{":
+        value = value[5:]
+    if value.count(b"{") + value.count(b"[") > MAX_DEPTH:
+        brackets = _STRING.sub(b"", value).translate(_AS_SQUARE, _NOT_BRACKETS)
+        if any(depth > MAX_DEPTH for depth in accumulate(1 if b == ord("[") else -1 for b in brackets)):
+            raise RecordError(f"the record is nested more than {MAX_DEPTH} deep")
+    try:
+        try:
+            record, payload = msgspec.json.decode(value), value.translate(None, b"\r\n")
+        except msgspec.DecodeError:
+            payload = msgspec.json.encode(loads(value))
+            record = loads(payload)
+    except ValueError as error:
+        kind = next((name for magic, name in _FORMATS.items() if value.startswith(magic)), None)
+        cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
+        raise RecordError(f"the record is {kind}, not JSON" if kind else f"broken JSON: {cause}") from None
+    if not isinstance(record, dict):
+        raise RecordError("the record is not a JSON object")
+    return record, payload
+
+
+def parse_or_empty(value: bytes) -> Record:
+    try:
+        return parse(value)[0]
+    except RecordError:
+        return {}
+
+
+class BatchParser:
+    """The fast path: parses a batch with nothing odd in it, building only the fields in use."""
+
+    def __init__(self, fields: Iterable[str] | None) -> None:
+        shape: Any = dict
+        if fields is not None:
+            keys = {key: Any for field in fields for key in top_keys(field)}
+            shape = TypedDict("shape", keys, total=False)  # type: ignore[misc, no-redef]
+        self._decode = msgspec.json.Decoder(shape).decode
+
+    def parse(self, values: Sequence[Any]) -> list[Record] | None:
+        """None if any value needs a closer look."""
+        try:
+            joined = b"\0".join(values)
+            if (
+                b"\n" in joined
+                or b"\r" in joined
+                or (len(joined) > MAX_BYTES and max(map(len, values)) > MAX_BYTES)
+                or _TOO_MANY_OPENERS in joined.translate(_AS_SQUARE, _NOT_OPENERS)
+            ):
+                return None
+            joined.decode()  # the decoder does not check the text that it skips
+            return list(map(self._decode, values))
+        except (TypeError, ValueError, RecursionError, msgspec.DecodeError):
+            return None

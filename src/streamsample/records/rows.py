@@ -1,0 +1,111 @@
+"""The rows that streamsample hands to its users, as docs/rows.md describes them."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import UNSET, Raw, Struct, UnsetType
+
+from streamsample.records.values import Label
+
+Channel = Literal["labelled", "queue", "samples", "unmatched", "dead", "journal"]
+
+FEEDBACK, ANSWER = "feedback", "answer"
+DEFAULTED, WITHDRAWN = "defaulted", "withdrawn"
+
+
+class SampleRow(Struct, kw_only=True, gc=False):
+    id: str
+    time: str
+    sample: str
+    probability: float | None
+    stratum: str | UnsetType | None = UNSET
+    window: str | UnsetType = UNSET
+    # Samples of a task's rows only:
+    task: str | UnsetType = UNSET
+    label: Label | UnsetType | None = UNSET
+    state: str | UnsetType = UNSET
+    revision: int | UnsetType = UNSET
+    label_time: str | UnsetType = UNSET
+    source: str | UnsetType = UNSET
+    annotator: str | UnsetType | None = UNSET
+    event: Raw
+
+
+class QueueRow(Struct, kw_only=True, gc=False):
+    id: str
+    time: str
+    task: str
+    probability: float | None
+    uncertainty: float | None
+    confidence: float | None
+    model_version: str
+    reason: Literal["round", "flagged"]
+    window: str
+    event: Raw
+
+
+class LabelledRow(Struct, kw_only=True, gc=False):
+    id: str
+    time: str
+    task: str
+    label: Label | None
+    state: str
+    revision: int
+    label_time: str
+    source: str
+    annotator: str | UnsetType | None = UNSET
+    probability: float | None
+    event: Raw
+
+
+class UnmatchedRow(Struct, gc=False):
+    id: str
+    task: str
+    label: Label | None
+    label_time: str
+    record: Raw
+
+
+class DeadLetter(Struct, gc=False):
+    id: str
+    source: str
+    partition: int
+    offset: int
+    reason: str
+    record: str | None
+
+
+def lines(rows: Iterable[Struct]) -> bytes:
+    return msgspec.json.Encoder().encode_lines(rows)
+
+
+def as_dicts(rows: Iterable[Struct]) -> list[dict[str, Any]]:
+    return msgspec.json.Decoder(dict).decode_lines(lines(rows))
+
+
+def _supersedes(row: LabelledRow | SampleRow, other: LabelledRow | SampleRow) -> bool:
+    """Which of two rows with one id and source stands, whatever order they were written in."""
+    records = (row.time, bytes(row.event)), (other.time, bytes(other.event))
+    if records[0] != records[1] and row.source != ANSWER:
+        return records[0] < records[1]
+    ours, theirs = ((r.revision or 0, r.state == WITHDRAWN, r.probability or 0) for r in (row, other))
+    return ours > theirs
+
+
+Row = TypeVar("Row", LabelledRow, SampleRow)
+Key = TypeVar("Key")
+
+
+def keep_latest(latest: dict[Key, Row], key: Key, row: Row) -> None:
+    if key not in latest or _supersedes(row, latest[key]):
+        latest[key] = row
+
+
+def withdrawn(row: Row) -> Row:
+    """Takes back a row that has been written."""
+    return msgspec.structs.replace(row, state=WITHDRAWN, label=None)
+
+
+def in_time_order(rows: Iterable[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: (row.time, row.id))

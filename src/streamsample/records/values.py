@@ -1,0 +1,61 @@
+"""One spelling for values that producers write in several ways."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Record = dict[str, Any]
+Label = bool | int | float | str
+
+NUMERIC_TYPES = frozenset({int, float, bool, type(None)})
+
+
+def text(value: object) -> str | None:
+    """The value as a string, so that 603, 603.0 and "603" are one."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return msgspec.json.encode(value, order="sorted").decode()
+
+
+def texts(column: list[Any]) -> list[str | None]:
+    types = set(map(type, column))
+    if types == {str}:
+        return column
+    return list(map(str if types == {int} else text, column))
+
+
+def number(value: Any) -> float:
+    """The value as a finite float, or NaN."""
+    try:
+        result = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+    return result if math.isfinite(result) else math.nan
+
+
+def numbers(column: Sequence[Any]) -> Floats:
+    try:
+        result = np.fromiter(column, np.float64, len(column))
+    except (TypeError, ValueError, OverflowError):
+        return np.fromiter(map(number, column), np.float64, len(column))
+    result[np.isinf(result)] = np.nan
+    return result
+
+
+def is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def shown(value: object) -> str:
+    """The value as it appears in a message: JSON, cut short."""
+    spelled = msgspec.json.encode(value, enc_hook=str).decode()
+    return spelled if len(spelled) <= 80 else spelled[:77] + "..."

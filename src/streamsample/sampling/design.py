@@ -1,0 +1,89 @@
+"""What a sample's settings make of each event: its weight, key, window and stratum."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from streamsample.config.samples import OTHERS, Sample
+from streamsample.records.batch import Batch
+from streamsample.records.values import Floats, Ints, numbers, texts
+from streamsample.sampling.hashing import salt, uniforms
+from streamsample.sampling.reservoir import SHARED, Cell, Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Draw:
+    batch: Batch
+    keys: Floats
+    log_weights: Floats
+    windows: Ints
+    strata: list[str | None]
+
+    @classmethod
+    def of(cls, batch: Batch, salted: int, log_weights: Floats, windows: Ints, strata: list[str | None]) -> "Draw":
+        return cls(batch, np.log(uniforms(batch.ids, salted)) - log_weights, log_weights, windows, strata)
+
+    def entry(self, row: int) -> Entry:
+        batch = self.batch
+        key, log_weight = self.keys.item(row), self.log_weights.item(row)
+        return Entry(batch.ids[row], batch.times.item(row), key, log_weight, self.strata[row], batch.payloads[row])
+
+    def cells(self) -> list[Cell]:
+        hashed = {name: _stratum_hash(name) for name in set(self.strata)}
+        return list(zip(self.windows.tolist(), map(hashed.__getitem__, self.strata), strict=True))
+
+    def picks(self) -> Iterator[tuple[Cell, Entry, float]]:
+        """A fixed-rate sample: the rate is in the weight, and the threshold stays at zero."""
+        for row in np.flatnonzero(self.keys < 0).tolist():
+            entry = self.entry(row)
+            yield (self.windows.item(row), 0), entry, math.exp(min(0.0, entry.log_weight))
+
+
+def _stratum_hash(name: str | None) -> int:
+    return 0 if name is None else xxh3_64_intdigest(name.encode()) % SHARED
+
+
+class Design:
+    def __init__(self, name: str, settings: Sample, seed: int) -> None:
+        self.name, self.settings = name, settings
+        self._salt = salt(seed, f"sample/{name}")
+
+    def draw(self, batch: Batch) -> tuple[Draw, Counter[str]]:
+        """The events that take part, and how many did and did not."""
+        settings = self.settings
+        wanted = batch.where(settings.where)
+        weights = self._weights(wanted)
+        usable = weights > 0
+        offered = wanted.keep(usable)
+        strata = self._strata(offered)
+        log_weights = np.log(weights[usable])
+        if settings.half_life:  # forward decay, which cannot overflow in the log
+            log_weights += offered.times * (math.log(2) / settings.half_life)
+        if settings.rate is not None:
+            with np.errstate(divide="ignore"):
+                log_weights += np.log(_per_value(settings.rate, strata, 0.0))
+        windows = offered.times - offered.times % settings.every if settings.every else offered.times * 0
+        counts = Counter(offered=len(offered), filtered=len(batch) - len(wanted), bad_weight=len(wanted) - len(offered))
+        return Draw.of(offered, self._salt, log_weights, windows, strata), +counts
+
+    def _weights(self, batch: Batch) -> Floats:
+        weight = self.settings.weight
+        if weight is None:
+            return np.ones(len(batch))
+        values = batch.column(weight.field)
+        return numbers(values) if weight.table is None else _per_value(weight.table, texts(values), 1.0)
+
+    def _strata(self, batch: Batch) -> list[str | None]:
+        columns = [texts(batch.column(field)) for field in self.settings.by]
+        if len(columns) > 1:
+            return ["|".join(part or "" for part in parts) for parts in zip(*columns, strict=True)]
+        return columns[0] if columns else [None] * len(batch)
+
+
+def _per_value(table: dict[str, float], values: list[str | None], fallback: float) -> Floats:
+    others = table.get(OTHERS, fallback)
+    return np.array([others if value is None else table.get(value, others) for value in values], np.float64)

@@ -1,0 +1,1 @@
+"""Everything that is kept in Redis. docs/architecture.md lists the keys."""

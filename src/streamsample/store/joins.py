@@ -1,0 +1,123 @@
+"""A task's waiting events and labels in one shard. lua/join.lua has the layout."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import msgspec
+
+from streamsample.joining.blocks import AGENDAS, Agenda, Block, Marks, Parcel, decode_marks
+from streamsample.joining.clocks import NEVER, Clocks, Position
+from streamsample.joining.intake import KEY_BYTES, Intake
+from streamsample.joining.settlement import Settlement
+from streamsample.store.positions import Track, decode_positions
+from streamsample.store.shards import Arg, Commit, Shard
+
+INDEX_BYTES_PER_KEY = 70  # what Redis spends on one field of a large hash
+_NUMBER_BYTES = 5
+_BLOCKS_PER_STEP = 64
+_PAGE = 500
+
+ClockRule = Callable[[Collection[Position], Collection[Position]], Clocks]
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    clocks: Clocks
+    forgotten: int
+    wakes: list[list[int]]
+    due: list[tuple[Agenda, int]]
+    is_partial: bool
+
+
+class JoinShard:
+    def __init__(self, shard: Shard, intake: Intake) -> None:
+        self.shard, self._intake = shard, intake
+        self.events = Track(f"held-events:{intake.name}", shard)
+        self.labels = Track(f"held-labels:{intake.name}", shard)
+        self._state, self._blocks, self._index, self._wakes, self._marks = (
+            self._key(part) for part in ("state", "blocks", "index", "wakes", "marks")
+        )
+
+    def _key(self, part: str) -> str:
+        return self.shard.key("join", self._intake.name, part)
+
+    def hold(self, commit: Commit, parcels: Sequence[Parcel]) -> None:
+        args: list[Arg] = [len(parcels)]
+        for p in parcels:
+            args += (p.data, p.due, p.listed_under, b"" if p.looks_for == p.listed_under else p.looks_for)
+            args.append(int(p.wakes_itself))
+        keys = [self._state, self._blocks, self._index, self._wakes, self._key(parcels[0].agenda)]
+        listings = sum(len(parcel.listed_under) for parcel in parcels) // KEY_BYTES
+        commit.step("hold", keys, args, 2 * listings + 10 * len(parcels))
+        stored = sum(len(parcel.data) for parcel in parcels) + listings * INDEX_BYTES_PER_KEY
+        commit.call("HINCRBY", self._state, "bytes_taken_in", stored)
+
+    def bytes_taken_in(self) -> int:
+        return int(self.shard.client.hget(self._state, "bytes_taken_in") or 0)
+
+    def lease(self) -> Commit | None:
+        return self.shard.lease(self._state)
+
+    def work(self, clock_rule: ClockRule) -> Work | None:
+        """What there is to settle. It is read at one instant, so every label behind the clocks is among the wakes."""
+        pipeline, limit = self.shard.client.pipeline(), _BLOCKS_PER_STEP
+        pipeline.hgetall(self.events.key).hgetall(self.labels.key).hget(self._state, "forgotten")
+        for agenda in AGENDAS:
+            pipeline.zrange(self._key(agenda), 0, limit, withscores=True)
+        events, labels, forgotten, *agendas, wakes = pipeline.lrange(self._wakes, 0, limit).execute()
+        clocks = clock_rule(decode_positions(events).values(), decode_positions(labels).values())
+        readings = clocks.readings(self._intake.rules.grace)
+        due = [
+            (agenda, int.from_bytes(number))
+            for agenda, listed in zip(AGENDAS, agendas, strict=True)
+            for number, time in listed
+            if time <= readings[agenda]
+        ]
+        if not wakes and not due:
+            return None
+        is_partial = len(wakes) > limit or len(due) > limit
+        # No window closes while a label for it may be among the wakes left over.
+        due = due[:limit] if len(wakes) <= limit else []
+        return Work(clocks, int(forgotten or NEVER), list(map(_numbers, wakes[:limit])), due, is_partial)
+
+    def load(self, numbers: Iterable[int]) -> tuple[dict[int, Block], dict[int, Marks]]:
+        listed = sorted(set(numbers))
+        pipeline = self.shard.client.pipeline(transaction=False)
+        for start in range(0, len(listed), _PAGE):
+            page = list(map(_pack, listed[start : start + _PAGE]))
+            pipeline.hmget(self._blocks, page).hmget(self._marks, page)
+        pages = pipeline.execute()
+
+        def unpacked(values: list[list[bytes | None]], unpack: Callable[[bytes], Any]) -> dict[int, Any]:
+            return {n: unpack(v) for n, v in zip(listed, chain.from_iterable(values), strict=True) if v}
+
+        return unpacked(pages[::2], self._intake.codec.unpack), unpacked(pages[1::2], decode_marks)
+
+    def record(self, commit: Commit, work: Work, blocks: Mapping[int, Block], settled: Settlement) -> None:
+        if work.wakes:
+            commit.call("LTRIM", self._wakes, len(work.wakes), -1)
+        commit.put(self._marks, {_pack(n): msgspec.msgpack.encode(marks) for n, marks in settled.marks.items()})
+        retired = list(map(_pack, settled.retired))
+        for agenda in AGENDAS:
+            dues = {_pack(number): due for (own, number), due in settled.dues.items() if own == agenda}
+            key = self._key(agenda)
+            commit.call("ZADD", key, *(x for number, due in dues.items() if due is not None for x in (due, number)))
+            commit.call("ZREM", key, *retired, *(number for number, due in dues.items() if due is None))
+        if retired:
+            listings = ((_pack(number), self._intake.index_keys(blocks[number])) for number in settled.retired)
+            commit.step("unlist", [self._index], [len(retired), *chain.from_iterable(listings)])
+            commit.call("HDEL", self._blocks, *retired)
+            commit.call("HDEL", self._marks, *retired)
+            commit.put(self._state, {"forgotten": settled.forgotten})
+        commit.count(self.events.stage, settled.event_counts)
+        commit.count(self.labels.stage, settled.label_counts)
+
+
+def _pack(number: int) -> bytes:
+    return number.to_bytes(_NUMBER_BYTES)
+
+
+def _numbers(packed: bytes) -> list[int]:
+    return [int.from_bytes(packed[at : at + _NUMBER_BYTES]) for at in range(0, len(packed), _NUMBER_BYTES)]

@@ -1,0 +1,10 @@
+-- (hash; token, milliseconds): sets `holder` to the token unless another has an unexpired lease. Returns 1 if so.
+-- A lease only avoids wasted work. Safety comes from guarding the holder's commit with its token.
+function steps.lease()
+  local hash, token, length = next_key(), next_arg(), next_number()
+  local time = redis.call('TIME')
+  local now = time[1] * 1000 + math.floor(time[2] / 1000)
+  if now < tonumber(redis.call('HGET', hash, 'held_until') or 0) then return 0 end
+  redis.call('HSET', hash, 'holder', token, 'held_until', now + length)
+  return 1
+end

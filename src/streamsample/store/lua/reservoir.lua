@@ -1,0 +1,145 @@
+-- Reservoirs. Each step starts with the keys (order, rows, cells, thresholds):
+--   order       sorted set, by name: cell .. rank .. id
+--   rows        hash: cell .. id -> rank .. entry
+--   cells       sorted set, by name: cell
+--   thresholds  hash: cell -> the lowest key that was turned away
+-- A cell is a window and a stratum, 8 bytes each. A rank is 24 bytes, and starts with its 8-byte key.
+
+local WINDOW, CELL, KEY, RANK = 8, 16, 8, 24
+local SHARED = string.rep('\255', CELL - WINDOW)
+local FOLDS_PER_STEP = 1000
+
+local function next_reservoirs()
+  return {order = next_key(), rows = next_key(), cells = next_key(), thresholds = next_key()}
+end
+
+-- Lua's own < follows the server's locale.
+local function precedes(a, b, length)
+  for at = 1, length do
+    local x, y = a:byte(at), b:byte(at)
+    if x ~= y then return x < y end
+  end
+  return false
+end
+
+local function row_field(member) return member:sub(1, CELL) .. member:sub(CELL + RANK + 1) end
+
+local function discard(r, member)
+  redis.call('ZREM', r.order, member)
+  redis.call('HDEL', r.rows, row_field(member))
+end
+
+-- Returns whether another record had this id.
+local function insert(r, cell, id, value)
+  local rank, held = value:sub(1, RANK), redis.call('HGET', r.rows, cell .. id)
+  if held then
+    if not precedes(rank, held, RANK) then return rank ~= held:sub(1, RANK) end
+    redis.call('ZREM', r.order, cell .. held:sub(1, RANK) .. id)
+  end
+  redis.call('ZADD', r.order, 0, cell .. rank .. id)
+  redis.call('HSET', r.rows, cell .. id, value)
+  return held ~= false
+end
+
+local function lower_threshold(r, cell, key)
+  local old = redis.call('HGET', r.thresholds, cell)
+  if key and (not old or precedes(key, old, KEY)) then redis.call('HSET', r.thresholds, cell, key) end
+end
+
+local function trim(r, cell, capacity)
+  local first, last = '[' .. cell, '(' .. cell .. '\255'
+  local excess = redis.call('ZLEXCOUNT', r.order, first, last) - capacity
+  if excess <= 0 then return end
+  local evicted = redis.call('ZREVRANGEBYLEX', r.order, last, first, 'LIMIT', 0, excess)
+  for _, member in ipairs(evicted) do discard(r, member) end
+  lower_threshold(r, cell, evicted[#evicted]:sub(CELL + 1, CELL + KEY))
+end
+
+-- Moves strata past the cap into the window's shared cell. What does not fit in `allowance` moves is left for
+-- a later step; readers apply the cap themselves. Returns the last cell within the cap, if any is past it.
+local function fold_strata(r, window, capacity, max_strata, allowance)
+  local shared = window .. SHARED
+  local first, last = '[' .. window, '(' .. shared
+  if redis.call('ZLEXCOUNT', r.cells, first, last) <= max_strata then
+    return redis.call('ZSCORE', r.cells, shared) and redis.call('ZREVRANGEBYLEX', r.cells, last, first, 'LIMIT', 0, 1)[1]
+  end
+  local cells = redis.call('ZRANGEBYLEX', r.cells, first, last, 'LIMIT', max_strata - 1, allowance)
+  redis.call('ZADD', r.cells, 0, shared)
+  for at = 2, #cells do
+    local cell = cells[at]
+    local members = redis.call('ZRANGEBYLEX', r.order, '[' .. cell, '(' .. cell .. '\255', 'LIMIT', 0, allowance)
+    for _, member in ipairs(members) do
+      insert(r, shared, member:sub(CELL + RANK + 1), redis.call('HGET', r.rows, row_field(member)))
+      discard(r, member)
+    end
+    allowance = allowance - #members
+    if allowance <= 0 then break end
+    lower_threshold(r, shared, redis.call('HGET', r.thresholds, cell))
+    redis.call('HDEL', r.thresholds, cell)
+    redis.call('ZREM', r.cells, cell)
+  end
+  trim(r, shared, capacity)
+  return cells[1]
+end
+
+-- (reservoirs, counts; capacity, max strata, count of cells, each (cell, count of entries, each (id, value)))
+-- Returns, per cell, its threshold and the last cell of its window within the cap; '' where there is none.
+function steps.offer()
+  local r, counts = next_reservoirs(), next_key()
+  local capacity, max_strata = next_number(), next_number()
+  local cells, offered, conflicts = {}, {}, 0
+  for at = 1, next_number() do
+    local cell, count = next_arg(), next_number()
+    redis.call('ZADD', r.cells, 0, cell)
+    for _ = 1, count do
+      if insert(r, cell, next_arg(), next_arg()) then conflicts = conflicts + 1 end
+    end
+    trim(r, cell, capacity)
+    local window = cell:sub(1, WINDOW)
+    cells[at], offered[window] = cell, (offered[window] or 0) + count
+  end
+  if conflicts > 0 then redis.call('HINCRBY', counts, 'conflicts', conflicts) end
+
+  local last_cells, results = {}, {}
+  for window, count in pairs(offered) do
+    last_cells[window] = fold_strata(r, window, capacity, max_strata, count + FOLDS_PER_STEP)
+  end
+  for at, cell in ipairs(cells) do
+    results[at] = {redis.call('HGET', r.thresholds, cell) or '', last_cells[cell:sub(1, WINDOW)] or ''}
+  end
+  return results
+end
+
+-- (reservoirs; count, each (cell, id)): takes entries back, from the shared cell too.
+function steps.retract()
+  local r = next_reservoirs()
+  for _ = 1, next_number() do
+    local own, id = next_arg(), next_arg()
+    for _, cell in ipairs({own, own:sub(1, WINDOW) .. SHARED}) do
+      local held = redis.call('HGET', r.rows, cell .. id)
+      if held then discard(r, cell .. held:sub(1, RANK) .. id) end
+    end
+  end
+end
+
+-- (reservoirs; window, allowance): drops the windows before this one, as far as the allowance goes.
+function steps.drop_windows()
+  local r, before, allowance = next_reservoirs(), '(' .. next_arg(), next_number()
+  local members = redis.call('ZRANGEBYLEX', r.order, '-', before, 'LIMIT', 0, allowance)
+  for _, member in ipairs(members) do discard(r, member) end
+  if #members == allowance then return end
+  for _, cell in ipairs(redis.call('ZRANGEBYLEX', r.cells, '-', before, 'LIMIT', 0, allowance)) do
+    redis.call('HDEL', r.thresholds, cell)
+    redis.call('ZREM', r.cells, cell)
+  end
+end
+
+-- (reservoirs; cell, member to start after, count)
+-- Returns the cell's threshold or '', the last member read, and the values.
+function steps.read_cell()
+  local r, cell, after, count = next_reservoirs(), next_arg(), next_arg(), next_number()
+  local members = redis.call('ZRANGEBYLEX', r.order, '(' .. after, '(' .. cell .. '\255', 'LIMIT', 0, count)
+  local values = {}
+  for at, member in ipairs(members) do values[at] = redis.call('HGET', r.rows, row_field(member)) end
+  return {redis.call('HGET', r.thresholds, cell) or '', members[#members] or '', values}
+end

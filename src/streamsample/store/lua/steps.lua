@@ -1,0 +1,15 @@
+-- What all steps share. Keys and arguments are given as (keys; arguments).
+
+local key_at, arg_at = 0, 0
+local function next_key() key_at = key_at + 1 return KEYS[key_at] end
+local function next_arg() arg_at = arg_at + 1 return ARGV[arg_at] end
+local function next_number() return tonumber(next_arg()) end
+
+local steps = {}
+
+-- (key; command, count, that many arguments): one plain Redis command.
+function steps.call()
+  local key, command, count = next_key(), next_arg(), next_number()
+  arg_at = arg_at + count
+  redis.call(command, key, unpack(ARGV, arg_at - count + 1, arg_at))
+end

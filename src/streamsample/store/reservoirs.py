@@ -1,0 +1,100 @@
+"""A sample's reservoirs in one shard. lua/reservoir.lua has the layout."""
+
+import math
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from streamsample.sampling.design import Draw
+from streamsample.sampling.gate import Gate
+from streamsample.sampling.reservoir import SHARED, Cell, Entry, Reservoir
+from streamsample.store.shards import Arg, Commit, Shard
+
+_SIGN = 2**63
+_RANK_BYTES = 24
+_PAGE = 2000
+_WORK_PER_ENTRY = 8
+_decode_entry = msgspec.msgpack.Decoder(Entry).decode
+
+
+class Reservoirs:
+    def __init__(self, shard: Shard, owner: str) -> None:
+        self.shard, self._owner = shard, owner
+        self._keys = [shard.key(owner, part) for part in ("order", "rows", "cells", "thresholds")]
+
+    def offer(self, commit: Commit, gate: Gate, draw: Draw) -> None:
+        offers = gate.admit(draw)
+        if not offers:
+            return
+        args: list[Arg] = [gate.capacity, gate.max_strata, len(offers)]
+        for cell, entries in offers.items():
+            args += (_pack_cell(cell), len(entries))
+            for entry in entries:
+                args += (entry.id, _pack_entry(entry))
+
+        def teach_gate(results: list[list[bytes]]) -> None:
+            for cell, (threshold, last) in zip(offers, results, strict=True):
+                gate.learn(cell, _unpack_key(threshold), _unpack_cell(last)[1] if last else SHARED)
+
+        offered = sum(map(len, offers.values()))
+        keys = [*self._keys, self.shard.key(self._owner, "counts")]
+        commit.step("offer", keys, args, offered * _WORK_PER_ENTRY, teach_gate)
+        if (oldest := gate.oldest_window(*(window for window, _ in offers))) is not None:
+            self.drop_windows(commit, oldest, offered)
+
+    def retract(self, commit: Commit, draw: Draw) -> None:
+        pairs = zip(map(_pack_cell, draw.cells()), draw.batch.ids, strict=True)
+        commit.step("retract", self._keys, [len(draw.batch), *(part for pair in pairs for part in pair)])
+
+    def drop_windows(self, commit: Commit, before: int, at_least: int = 0) -> None:
+        """Bounded, but always by more than was just added, so that it keeps up."""
+        commit.step("drop_windows", self._keys, [_pack_cell((before, 0))[:8], at_least + _PAGE])
+
+    def cells(self, since: int = -_SIGN, limit: int = -1) -> list[Cell]:
+        found = self.shard.client.zrangebylex(self._keys[2], b"[" + _pack_cell((since, 0)), "+", 0, limit)
+        return list(map(_unpack_cell, found))
+
+    def size(self) -> int:
+        return int(self.shard.client.hlen(self._keys[1]))
+
+    def holds(self, places: Sequence[tuple[Cell, str]]) -> list[bool]:
+        found = self.shard.client.hmget(self._keys[1], [_pack_cell(cell) + id_.encode() for cell, id_ in places])
+        return list(map(bool, found))
+
+    def read(self, cells: Iterable[Cell]) -> Iterator[tuple[Cell, Reservoir]]:
+        for cell in cells:
+            packed = after = _pack_cell(cell)
+            entries: list[Entry] = []
+            values: Any = None
+            while values is None or len(values) == _PAGE:
+                threshold, after, values = self.shard.run("read_cell", self._keys, [packed, after, _PAGE])
+                entries += (_decode_entry(value[_RANK_BYTES:]) for value in values)
+            yield cell, Reservoir(entries, _unpack_key(threshold))
+
+
+# Numbers are packed so that their bytes sort as they do.
+
+
+def _pack_cell(cell: Cell) -> bytes:
+    return struct.pack(">QQ", cell[0] + _SIGN, cell[1])
+
+
+def _unpack_cell(packed: bytes) -> Cell:
+    window, stratum = struct.unpack(">QQ", packed)
+    return window - _SIGN, stratum
+
+
+def _pack_entry(entry: Entry) -> bytes:
+    key, time, digest = entry.rank()
+    bits = int.from_bytes(struct.pack(">d", key))
+    sortable = bits ^ (2**64 - 1 if bits & _SIGN else _SIGN)
+    return struct.pack(">QQQ", sortable, time + _SIGN, digest) + msgspec.msgpack.encode(entry)
+
+
+def _unpack_key(packed: bytes) -> float:
+    if not packed:
+        return math.inf
+    sortable = int.from_bytes(packed)
+    return float(struct.unpack(">d", (sortable ^ (_SIGN if sortable & _SIGN else 2**64 - 1)).to_bytes(8))[0])

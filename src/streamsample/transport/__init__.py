@@ -1,0 +1,1 @@
+"""Where records come from and rows go: Kafka or files, behind the interfaces in base.py."""

@@ -1,0 +1,62 @@
+"""What the pipeline asks of a source and of an output."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+
+from streamsample.records.batch import Chunk
+from streamsample.records.rows import Channel
+
+
+class Partition(NamedTuple):
+    stream: str  # a topic, or one reading of a file
+    number: int
+
+
+class Tail(Struct, frozen=True):
+    """The rows that a file had gained when it was read. Each tail is sorted on its own, so offsets never shift."""
+
+    stop: int
+    digest: str  # of all rows up to `stop`
+    arrival: int
+
+
+class Source(Protocol):
+    def poll(self) -> list[Chunk]:
+        """Waits briefly at most. A partition gives nothing until `seek` has placed it."""
+
+    def positions(self) -> Mapping[Partition, int | None]:
+        """The partitions that this worker owns and the next offset of each; None where it needs a `seek`."""
+
+    def seek(self, partition: Partition, offset: int | None) -> int:
+        """None means the oldest record. Returns the offset; fails if the records from there on are gone."""
+
+    def ends(self) -> Mapping[Partition, int]:
+        """For all partitions, whoever owns them: the offset after the last record written so far."""
+
+    def hold_back(self, partitions: Collection[Partition]) -> None:
+        """Pause these and resume the others."""
+
+    def acknowledge(self, offsets: Mapping[Partition, int]) -> None:
+        """Tell outside tools how far reading has come. Nothing depends on it."""
+
+    def close(self) -> None: ...
+
+
+class Output(Protocol):
+    """Append-only channels of JSON rows."""
+
+    def write(self, channel: Channel, lines: bytes) -> None:
+        """Returns once the rows are durable."""
+
+    def read(self, channel: Channel) -> Iterator[bytes]:
+        """Every row written so far."""
+
+    def journal_after(self, offset: int) -> tuple[list[bytes], int]:
+        """The journal's next rows in their one order, and the offset after them."""
+
+    def describe(self, channel: Channel) -> str:
+        """Where a user finds the channel."""
+
+    def close(self) -> None: ...

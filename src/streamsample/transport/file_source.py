@@ -1,0 +1,208 @@
+"""Files as a source: each sorted by time, and all merged on one clock."""
+
+import mmap
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from xxhash import xxh3_128
+
+from streamsample.errors import InputError
+from streamsample.records import times
+from streamsample.records.batch import Chunk
+from streamsample.records.breaker import Breaker
+from streamsample.records.decoder import NO_TIME, Decoder
+from streamsample.records.fields import column
+from streamsample.records.parsing import parse_or_empty
+from streamsample.records.values import Ints
+from streamsample.transport.base import Partition, Tail
+from streamsample.transport.progress import progress_bar
+from streamsample.transport.tables import read_rows
+
+_SCAN_ROWS = 4096
+_STEP_ROWS, _STEP_BYTES = 4096, 8 * 2**20
+_FIRST_STEP_ROWS = 128  # early steps are short, so that the model has learned something by the next one
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """One reading of a file. An event file that is its own feedback is read twice, in two orders."""
+
+    stream: str
+    path: Path
+    decoder: Decoder
+    required: Sequence[str]
+    named: Sequence[str]
+    verbatim: Sequence[str]
+    # Given a function that extends the stored tails, stores and returns the result.
+    update_tails: Callable[[Callable[[list[Tail]], list[Tail]]], list[Tail]]
+
+
+class Cursor:
+    """Holds a file's rows in a nameless temporary file, and only their order in memory."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.offset: int | None = None
+        self._stamp: object = None
+        self._orders: dict[tuple[int, Tail], tuple[Ints, Ints]] = {}
+        self._tails: list[Tail] = []
+        self.refresh()
+
+    def __len__(self) -> int:
+        return len(self._edges) - 1
+
+    def refresh(self) -> None:
+        """Take in what has been added to the file."""
+        path = self.table.path
+        stamp = path.exists() and (path.stat().st_size, path.stat().st_mtime_ns)
+        if stamp != self._stamp:
+            self._stamp = stamp
+            self._spool()
+            self._tails = self.table.update_tails(self._extend)
+
+    def seek(self, offset: int) -> int:
+        if self.offset is not None:  # going back, perhaps because Redis lost the latest tail
+            self._tails = self.table.update_tails(self._extend)
+        self.offset = offset
+        return offset
+
+    def _spool(self) -> None:
+        table, lengths = self.table, [np.zeros(1, np.int64)]
+        rows = read_rows(table.path, table.required, table.named, table.verbatim)
+        with tempfile.TemporaryFile() as spool, progress_bar(f"reading {table.path.name}") as bar:
+            while part := list(islice(rows, 256)):
+                spool.write(b"".join(part))
+                lengths.append(np.fromiter(map(len, part), np.int64))
+                bar.update(len(part))
+            spool.write(b"\0")  # an empty file cannot be mapped
+            spool.flush()
+            self._content = mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ)
+        self._edges = np.cumsum(np.concatenate(lengths))
+
+    def _digest(self, stop: int) -> str:
+        return xxh3_128(memoryview(self._content)[: self._edges[stop]]).hexdigest()
+
+    def _extend(self, tails: list[Tail]) -> list[Tail]:
+        read = tails[-1].stop if tails else 0
+        if read > len(self) or (tails and self._digest(read) != tails[-1].digest):
+            raise InputError(
+                f"{self.table.path}: its first {read:,} rows have been read, and are no longer the same. A file "
+                "may only grow: restore it, or start afresh under another name in the config"
+            )
+        self._find_day_order()
+        if read == len(self):
+            return tails
+        tail = Tail(len(self), self._digest(len(self)), times.now())
+        self._order(read, tail, Breaker(self.table.decoder))  # a tail that nearly all fails is refused whole
+        return [*tails, tail]
+
+    def _find_day_order(self) -> None:
+        decoder = self.table.decoder
+        if (field := decoder.reading.time) and decoder.day_first is None and not decoder.reading.time_format:
+            rows = (row for part in self._parts(0, len(self)) for row in self._values(part))
+            decoder.day_first = times.find_day_order(column([parse_or_empty(row)], field)[0] for row in rows)
+
+    def _parts(self, start: int, stop: int) -> Iterator[Ints]:
+        while start < stop:
+            fitting = int(np.searchsorted(self._edges, self._edges[start] + _STEP_BYTES))
+            yield np.arange(start, start := min(stop, start + _SCAN_ROWS, fitting))
+
+    def _values(self, rows: Ints) -> list[bytes]:
+        content, starts, stops = self._content, self._edges[rows].tolist(), self._edges[rows + 1].tolist()
+        return [content[start:stop] for start, stop in zip(starts, stops, strict=True)]
+
+    def _chunk(self, start: int, rows: Ints, arrival: int) -> Chunk:
+        offsets, arrivals = range(start, start + len(rows)), np.full(len(rows), arrival)
+        return Chunk(self.table.stream, 0, start, offsets.stop, offsets, self._values(rows), arrivals, rows)
+
+    def _order(self, start: int, tail: Tail, breaker: Breaker | None = None) -> tuple[Ints, Ints]:
+        """The tail's rows in time order, and their times. Rows without a time come first."""
+        if (start, tail) not in self._orders:
+            found = []
+            with progress_bar(f"sorting {self.table.path.name}", tail.stop - start) as bar:
+                for rows in self._parts(start, tail.stop):
+                    decoded = self.table.decoder.decode(self._chunk(0, rows, tail.arrival))
+                    found.append(decoded.clock_times)
+                    bar.update(len(rows))
+                    if breaker:
+                        breaker.add(decoded)
+            if breaker:
+                breaker.check(at_least=1 if start == 0 else Breaker.USUAL_MINIMUM)
+            moments = np.concatenate(found)
+            order = np.argsort(moments, kind="stable")
+            self._orders = {(start, tail): (order + start, moments[order])}
+        return self._orders[start, tail]
+
+    def _ahead(self) -> tuple[Ints, Ints, int]:
+        """The rest of the current tail: its rows, their times, and its arrival."""
+        start, offset = 0, len(self) if self.offset is None else self.offset
+        for tail in self._tails:
+            if offset < tail.stop:
+                rows, moments = self._order(start, tail)
+                return rows[offset - start :], moments[offset - start :], tail.arrival
+            start = tail.stop
+        return np.empty(0, np.int64), np.empty(0, np.int64), 0
+
+    def horizon(self, count: int) -> int | None:
+        """The time that a step of this many rows would reach; None at the end."""
+        moments = self._ahead()[1][:count]
+        return int(moments[-1]) if len(moments) else None
+
+    def take(self, count: int, horizon: int) -> Chunk | None:
+        rows, moments, arrival = self._ahead()
+        rows = rows[: np.searchsorted(moments[:count], horizon, "right")]
+        rows = rows[: 1 + np.searchsorted(np.cumsum(self._edges[rows + 1] - self._edges[rows]), _STEP_BYTES)]
+        if not len(rows) or self.offset is None:
+            return None
+        chunk = self._chunk(self.offset, rows, arrival)
+        self.offset = chunk.stop
+        return chunk
+
+
+class FileSource:
+    """The events' table goes first, so that an event is scored before its label can be learned."""
+
+    def __init__(self, tables: Sequence[Table]) -> None:
+        self._cursors = {Partition(table.stream, 0): Cursor(table) for table in tables}
+        self._held_back: Collection[Partition] = ()
+        self._taken = 0
+        self._bar = progress_bar("processing", 0)
+
+    def poll(self) -> list[Chunk]:
+        cursors = [cursor for partition, cursor in self._cursors.items() if partition not in self._held_back]
+        count = min(_STEP_ROWS, max(_FIRST_STEP_ROWS, self._taken // 8))
+        horizons = [horizon for cursor in cursors if (horizon := cursor.horizon(count)) is not None]
+        chunks = [chunk for cursor in cursors if (chunk := cursor.take(count, min(horizons, default=NO_TIME)))]
+        taken = sum(len(chunk.values) for chunk in chunks)
+        self._taken += taken
+        if taken:
+            self._bar.total = self._taken + sum(len(cursor) - (cursor.offset or 0) for cursor in cursors)
+            self._bar.update(taken)
+        else:
+            self._bar.close()
+        return chunks
+
+    def positions(self) -> Mapping[Partition, int | None]:
+        return {partition: cursor.offset for partition, cursor in self._cursors.items()}
+
+    def seek(self, partition: Partition, offset: int | None) -> int:
+        return self._cursors[partition].seek(offset or 0)
+
+    def ends(self) -> Mapping[Partition, int]:
+        for cursor in self._cursors.values():
+            if cursor.offset == len(cursor):
+                cursor.refresh()
+        return {partition: len(cursor) for partition, cursor in self._cursors.items()}
+
+    def hold_back(self, partitions: Collection[Partition]) -> None:
+        self._held_back = partitions
+
+    def acknowledge(self, offsets: Mapping[Partition, int]) -> None:
+        """Files have no outside readers to tell."""
+
+    def close(self) -> None:
+        self._bar.close()

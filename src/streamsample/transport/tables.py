@@ -1,0 +1,85 @@
+"""Reads a JSON Lines, CSV or Parquet file, gzipped or not, as one JSON record per row."""
+
+import csv
+import gzip
+import io
+import logging
+import zlib
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import IO, Any, cast
+
+import msgspec
+
+from streamsample.errors import InputError, RecordError
+from streamsample.records.parsing import MAX_BYTES, parse
+from streamsample.transport.csv_rows import csv_rows
+
+log = logging.getLogger(__name__)
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+
+def read_rows(
+    path: Path, required: Collection[str] = (), named: Collection[str] = (), verbatim: Collection[str] = ()
+) -> Iterator[bytes]:
+    """The fields matter to CSV alone: its header has the `required` ones and, perhaps in another letter case,
+    the `named` ones. Cells of `verbatim` fields keep their exact spelling."""
+    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as opened:
+            file = cast(IO[bytes], opened)
+            if kind in (".jsonl", ".ndjson", ".json"):
+                yield from _json_rows(path, file)
+            elif kind in (".csv", ".tsv", ".txt"):
+                yield from csv_rows(io.TextIOWrapper(file, "utf-8-sig", newline=""), required, named, verbatim)
+            elif kind in (".parquet", ".pq"):
+                yield from _parquet_rows(file)
+            else:
+                raise InputError("its name should end in .jsonl, .csv or .parquet, with or without .gz")
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+    except (InputError, EOFError, zlib.error, csv.Error) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _json_rows(path: Path, file: IO[bytes]) -> Iterator[bytes]:
+    is_first = True
+    while line := file.readline(MAX_BYTES + 3):
+        end = line
+        while end and not end.endswith(b"\n"):  # an oversized line is cut, and becomes a dead letter
+            end = file.readline(MAX_BYTES)
+        if not (row := line.removeprefix(_BYTE_ORDER_MARK).strip()):
+            continue
+        if is_first and (row.startswith(b"[") or row == b"{"):
+            raise InputError("it is one JSON document, not JSON Lines; `jq -c '.[]'` puts each object on a line")
+        is_first = False
+        if not end and len(row) <= MAX_BYTES:
+            try:
+                parse(row)
+            except RecordError:
+                log.warning("%s ends in an unfinished line, which is left for when it is complete", path)
+                return
+        yield row
+
+
+def _parquet_rows(file: IO[bytes]) -> Iterator[bytes]:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    def plain(kind: Any) -> Any:
+        """Python's datetime has no nanoseconds."""
+        if pa.types.is_timestamp(kind):
+            return pa.timestamp("us", kind.tz and "UTC")
+        if pa.types.is_struct(kind):
+            return pa.struct([field.with_type(plain(field.type)) for field in kind])
+        return pa.list_(plain(kind.value_type)) if pa.types.is_list(kind) else kind
+
+    encode = msgspec.json.Encoder(decimal_format="number").encode
+    try:
+        for batch in parquet.ParquetFile(file).iter_batches(4096):
+            schema = pa.schema([field.with_type(plain(field.type)) for field in batch.schema])
+            yield from map(encode, batch.cast(schema, safe=False).to_pylist(maps_as_pydicts="lossy"))
+    except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"it cannot be read as Parquet: {error}") from None

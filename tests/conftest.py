@@ -1,0 +1,40 @@
+import os
+from itertools import count
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.project import Project
+from tests.support.servers import UnavailableError, kafka_server, redis_server
+from tests.support.topics import Topics
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    with redis_server() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def topics():
+    try:
+        with kafka_server() as bootstrap:
+            yield Topics(bootstrap)
+    except UnavailableError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def new_project(tmp_path, redis_url):
+    numbers = count()
+    return lambda: Project(tmp_path / str(next(numbers)), redis_url)
+
+
+@pytest.fixture
+def project(new_project):
+    return new_project()

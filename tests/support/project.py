@@ -1,0 +1,100 @@
+"""A folder with a config, driven through the command line as a user would."""
+
+import io
+import json
+import signal
+import subprocess
+import sys
+import uuid
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import NamedTuple
+
+import tomli_w
+
+from streamsample.cli.main import main
+from streamsample.config.pipeline import Config
+from streamsample.pipeline.session import open_session
+
+T0 = 1_700_006_400  # a midnight, in epoch seconds
+HOUR, DAY = 3600, 86_400
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+class Project:
+    def __init__(self, folder, redis_url=None):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.path = folder, folder / "streamsample.toml"
+        self.settings = {"name": f"test-{uuid.uuid4().hex[:8]}", "redis": {"url": redis_url} if redis_url else {}}
+
+    def configure(self, shards=None, **sections):
+        self.settings |= sections
+        if shards:
+            self.settings["redis"]["shards"] = shards
+        self.path.write_text(tomli_w.dumps(self.settings))
+        return self
+
+    def append(self, name, records):
+        with (self.folder / name).open("ab") as file:
+            file.writelines((r if isinstance(r, bytes) else json.dumps(r).encode()) + b"\n" for r in records)
+        return str(self.folder / name)
+
+    def call(self, *args):
+        out, err = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
+        with redirect_stdout(out), redirect_stderr(err):
+            code = main([*map(str, args), "--config", str(self.path)])
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        out.seek(0)
+        return Result(code, out.read(), err.getvalue())
+
+    def ok(self, *args):
+        result = self.call(*args)
+        assert result.code == 0, result.err
+        return result
+
+    def fails(self, *args):
+        result = self.call(*args)
+        assert result.code == 1, result
+        return result.err
+
+    def run(self, *args):
+        self.ok("run", "--once", *args)
+        return self
+
+    def rows(self, *args):
+        return [json.loads(line) for line in self.ok(*args).out.split("\n") if line]
+
+    def status(self):
+        return json.loads(self.ok("status", "--json").out)
+
+    def outcomes(self, task):
+        return {row["id"]: (row["state"], row["label"], row["revision"]) for row in self.rows("export", task)}
+
+    def answer(self, task, answers):
+        return self.call("label", task, self.append(f"answers-{uuid.uuid4().hex[:8]}.jsonl", answers))
+
+    def session(self):
+        return open_session(Config.load(self.path))
+
+    def written(self, channel):
+        with self.session() as session:
+            return [json.loads(row) for row in session.output.read(channel)]
+
+    def command(self, *args):
+        return [sys.executable, "-m", "streamsample", *args, "--config", str(self.path)]
+
+    @contextmanager
+    def spawn(self, *args):
+        with (self.folder / "stderr.log").open("a") as log:
+            process = subprocess.Popen(self.command(*args), stderr=log)
+        try:
+            yield process
+        finally:
+            process.kill()
+            process.wait()

@@ -1,0 +1,49 @@
+"""What the pipeline should give, worked out the plain way from the documented rules. Shares no code with it."""
+
+import math
+from collections import defaultdict
+
+from xxhash import xxh3_64_intdigest
+
+
+def uniform(seed, purpose, event_id):
+    salt = xxh3_64_intdigest(f"{seed}/{purpose}".encode())
+    return ((xxh3_64_intdigest(str(event_id).encode(), salt) >> 12) + 0.5) / 2**52
+
+
+def priority_sample(seed, name, events, size, weight=lambda event: 1.0, group=lambda event: None):
+    """{(group, id): probability}, by priorities u / weight as in the paper, with no logarithms."""
+    groups = defaultdict(dict)
+    for event in events:
+        priority = uniform(seed, f"sample/{name}", event["id"]) / weight(event)
+        rivals = groups[group(event)]
+        rivals[str(event["id"])] = min((priority, weight(event)), rivals.get(str(event["id"]), (math.inf, 0)))
+    sample = {}
+    for key, rivals in groups.items():
+        ranked = sorted(rivals.items(), key=lambda rival: rival[1])
+        threshold = ranked[size][1][0] if len(ranked) > size else math.inf
+        sample |= {(key, event_id): min(1, own * threshold) for event_id, (_, own) in ranked[:size]}
+    return sample
+
+
+def batch_join(events, labels, window, default=None, combine="first", late=None, early=None, clock=None, since=None):
+    """{id: (state, label, revision)} from events (id, key, time) and labels (key, time, value), in seconds."""
+    late = window if late is None else late
+    early = min(window / 10, 60) if early is None else early
+    label_times = [time for _, time, _ in labels]
+    clock = max(label_times, default=-math.inf) if clock is None else clock
+    since = min(label_times, default=math.inf) if since is None else since
+    by_key = defaultdict(set)
+    for key, time, value in labels:
+        by_key[key].add((time, value))
+    outcomes = {}
+    for event_id, key, time in events:
+        own = sorted(label for label in by_key[key] if time - early <= label[0] <= time + window + late)
+        in_window = [value for at, value in own if at <= time + window]
+        values = in_window or [value for _, value in own]
+        if own:
+            label = {"first": own[0][1], "last": own[-1][1], "max": max(values), "sum": math.fsum(values)}[combine]
+            outcomes[event_id] = ("observed" if in_window else "late", label, len(own))
+        elif default is not None and since <= time + window <= clock - window / 10:
+            outcomes[event_id] = ("defaulted", default, 0)
+    return outcomes

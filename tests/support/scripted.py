@@ -1,0 +1,79 @@
+"""Workers on real Redis whose every move a test decides: which partition speaks next, and for how long."""
+
+import json
+
+import numpy as np
+
+from streamsample.pipeline import compatibility
+from streamsample.pipeline.feed import Feed
+from streamsample.pipeline.wiring import assemble
+from streamsample.records import times
+from streamsample.records.batch import Chunk
+from streamsample.transport.base import Partition
+
+NO_BROKER = {"bootstrap": "127.0.0.1:1"}  # never dialled
+
+
+class ScriptedSource:
+    def __init__(self, logs):
+        self.logs, self.next = logs, None
+        self._positions = dict.fromkeys(logs)
+
+    def poll(self):
+        if self.next is None:
+            return []
+        (partition, count), self.next = self.next, None
+        start = self._positions[partition]
+        values = [json.dumps(record).encode() for record in self.logs[partition][start : start + count]]
+        stop = self._positions[partition] = start + len(values)
+        arrivals = np.full(len(values), times.now())
+        return [Chunk(*partition, start, stop, range(start, stop), values, arrivals)] if values else []
+
+    def positions(self):
+        return dict(self._positions)
+
+    def seek(self, partition, offset):
+        self._positions[partition] = offset or 0
+        return offset or 0
+
+    def ends(self):
+        return {partition: len(log) for partition, log in self.logs.items()}
+
+    def acknowledge(self, offsets):
+        pass
+
+
+class ScriptedWorker:
+    """Each one believes that it owns every partition, as a worker frozen through a rebalance does."""
+
+    def __init__(self, session, logs):
+        compatibility.record(session.config, session.store)
+        self.parts = assemble(session)
+        self.source = ScriptedSource({Partition(*partition): log for partition, log in logs.items()})
+        self.feed = Feed(session.store, self.source, self.parts.readers)
+
+    def read(self, partition, count=10**9):
+        self.source.next = Partition(*partition), count
+        return self.feed.step()
+
+    def settle(self):
+        for settler in self.parts.settlers:
+            while not settler.is_idle():
+                settler.step()
+        for desk in self.parts.desks:
+            while desk.close_rounds():
+                pass
+
+    def confirm(self):
+        """Twice, since a quiet partition follows its source one confirmation behind."""
+        for _ in range(2):
+            self.feed.step()
+            self.feed.confirm()
+
+    def finish(self):
+        self.confirm()
+        for partition in self.source.logs:
+            while self.read(partition):
+                pass
+        self.confirm()
+        self.settle()

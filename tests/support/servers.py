@@ -1,0 +1,173 @@
+"""Real Kafka and Redis for tests and benchmarks: containers where Docker runs, local processes otherwise."""
+
+import hashlib
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import redis
+
+from streamsample.store.binary import server_binary
+
+POM = Path(__file__).with_name("kafka-pom.xml")
+BROKER_SETTINGS = {
+    "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 1000,
+    "auto.create.topics.enable": "false",
+    "offsets.topic.replication.factor": 1,
+    "offsets.topic.num.partitions": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "transaction.state.log.num.partitions": 1,
+    "log.retention.ms": -1,
+}
+
+
+class UnavailableError(Exception):
+    pass
+
+
+@cache
+def docker_runs():
+    if not shutil.which("docker"):
+        return False
+    return subprocess.run(["docker", "info"], capture_output=True, check=False).returncode == 0
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=60, what="a condition"):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s for {what}")
+        time.sleep(0.05)
+    return result
+
+
+class LocalServer:
+    """A process on loopback with its files in a temporary folder. It can be killed and started again."""
+
+    def __init__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="streamsample-test-"))
+        self.port = free_port()
+        self.process = None
+
+    def __enter__(self):
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            self.start()
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        log = self.folder / "log"
+        with log.open("a") as file:
+            self.process = subprocess.Popen(self.command(), cwd=self.folder, stdout=file, stderr=file)
+
+        def is_up():
+            assert self.process.poll() is None, log.read_text()[-3000:]
+            with suppress(OSError, redis.RedisError):
+                return self.answers()
+
+        wait_for(is_up, what=type(self).__name__)
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+
+class LocalRedis(LocalServer):
+    def __init__(self, *options):
+        super().__init__()
+        self.options, self.url = options, f"redis://127.0.0.1:{self.port}"
+
+    def command(self):
+        return [server_binary(), "--port", str(self.port), "--bind", "127.0.0.1", "--save", "", *self.options]
+
+    def answers(self):
+        with socket.create_connection(("127.0.0.1", self.port)) as probe:
+            probe.sendall(b"PING\r\n")
+            return not probe.recv(64).startswith(b"-LOADING")
+
+
+class LocalKafka(LocalServer):
+    def __init__(self):
+        self.java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{kafka_jars()}/*"]
+        super().__init__()
+        self.bootstrap, controller = f"127.0.0.1:{self.port}", f"127.0.0.1:{free_port()}"
+        self.settings = BROKER_SETTINGS | {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
+            "log.dirs": self.folder / "data",
+        }
+
+    def command(self):
+        properties = self.folder / "server.properties"
+        properties.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
+        storage = ["kafka.tools.StorageTool", "format", "-g", "-t", "c3RyZWFtc2FtcGxlLXRlcw", "-c", properties]
+        subprocess.run([*self.java, *storage], check=True, capture_output=True)
+        (self.folder / "log").write_text("")
+        return [*self.java, "kafka.Kafka", properties]
+
+    def answers(self):
+        return "Kafka Server started" in (self.folder / "log").read_text()
+
+
+def kafka_jars():
+    cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    jars = cache_home / "streamsample" / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
+    if not shutil.which("java") or not (shutil.which("mvn") or (jars / "complete").exists()):
+        raise UnavailableError("no Kafka: start a Docker engine, or install Java 17 or newer and Maven")
+    if not (jars / "complete").exists():
+        fetch = ["mvn", "-B", "-q", "-f", POM, "dependency:copy-dependencies", f"-DoutputDirectory={jars}"]
+        if subprocess.run(fetch, check=False).returncode:
+            raise UnavailableError(f"no Kafka: start a Docker engine, or get `mvn -f {POM} dependency:resolve` to work")
+        (jars / "complete").touch()
+    return jars
+
+
+@contextmanager
+def kafka_server():
+    """Yields the bootstrap address."""
+    if docker_runs():
+        from testcontainers.kafka import KafkaContainer
+
+        container = KafkaContainer().with_kraft()
+        for key, value in BROKER_SETTINGS.items():
+            container.with_env(f"KAFKA_{key.upper().replace('.', '_')}", str(value))
+        with container:
+            yield container.get_bootstrap_server()
+    else:
+        with LocalKafka() as server:
+            yield server.bootstrap
+
+
+@contextmanager
+def redis_server():
+    """Yields the URL."""
+    if docker_runs():
+        from testcontainers.redis import RedisContainer
+
+        with RedisContainer("redis:7.0") as container:
+            yield f"redis://{container.get_container_host_ip()}:{container.get_exposed_port(6379)}"
+    else:
+        with LocalRedis() as server:
+            yield server.url
