@@ -1,5 +1,6 @@
 """One function per command, each returning its exit code."""
 
+import gc
 import gzip
 import json
 import signal
@@ -37,6 +38,7 @@ def demo(args: Namespace) -> int:
 def run(args: Namespace) -> int:
     from streamsample.pipeline.wiring import open_worker
 
+    gc.set_threshold(200_000)  # batches make many objects and no cycles; the default costs a fifth of the time
     complete_until = _time("--complete-until", args.complete_until)
     with _session(args) as session:
         with open_worker(session, complete_until) as worker:

@@ -12,7 +12,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from streamsample.records import fields
-from streamsample.records.values import NUMERIC_TYPES, Floats, Ints, Record, number, numbers, text
+from streamsample.records.values import NUMERIC_TYPES, Floats, Ints, Record, number, numbers, text, texts
 
 NUMBER_SLOTS = 2**12
 TOKEN_SLOTS = 2**16
@@ -20,6 +20,7 @@ WIDTH = NUMBER_SLOTS + TOKEN_SLOTS
 _LARGEST = 1e30  # anything larger is a sentinel or a bug, and counts as missing
 _REMEMBERED = 512  # values per numeric feature that its scale is taken from
 _MAX_DEVIATIONS = 5.0
+_OFTEN_MISSING = 0.95
 _MAX_TEXT = 10_000
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[!?$£€%@]")
 _DIGIT = re.compile(r"\d")
@@ -51,10 +52,11 @@ class Scale:
 
     def __init__(self) -> None:
         self._recent = np.empty(0)
-        self.centre, self.spread = 0.0, math.inf
+        self.centre, self.spread, self.count = 0.0, math.inf, 0
 
     def update(self, values: Floats) -> None:
         self._recent = np.concatenate([self._recent, values])[-_REMEMBERED:]
+        self.count += len(values)
         ordered = np.sort(self._recent)
         extremes = math.ceil(len(ordered) / 100) if len(ordered) > 4 else 0
         tamed = np.clip(ordered, ordered[extremes], ordered[-1 - extremes])
@@ -66,16 +68,18 @@ class Scale:
 class Encoder:
     def __init__(self, features: Sequence[str], categorical: Sequence[str], salted: int) -> None:
         self._features, self._categorical, self._salt = features, categorical, salted
+        self._lessons = 0
         self._slots: dict[str, int] = {}
         self._scales: dict[int, Scale] = defaultdict(Scale)
 
     def encode(self, records: Sequence[Record], learn_from: int = 0) -> Matrix:
         """The first `learn_from` records update the scales."""
+        self._lessons += learn_from
         parts: list[tuple[Any, Any, Any]] = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
         for name, rows, values in self._columns(records):
             is_category = any(fields.is_within(name, field) for field in self._categorical)
             if is_category or not set(map(type, values)) <= NUMERIC_TYPES:
-                spelled = [text(value) for value in values]
+                spelled = texts(list(values))
                 amounts = {one: math.nan if is_category else number(one) for one in set(spelled)}
                 parts.append(self._tokens(name, rows, spelled, [one for one in amounts if math.isnan(amounts[one])]))
                 values = [amounts[one] for one in spelled]
@@ -111,11 +115,17 @@ class Encoder:
             return []
         scale = self._scales[slot := self._slot(name)]
         deviations = np.clip((amounts - scale.centre) / (scale.spread or 1.0), -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
-        return [(rows, np.full(len(rows), slot), deviations)]
+        parts = [(rows, np.full(len(rows), slot), deviations)]
+        if scale.count < _OFTEN_MISSING * self._lessons:  # then that it is there may tell as much as its value
+            parts.append((rows, np.full(len(rows), self._token_slot(name)), np.ones(len(rows))))
+        return parts
 
     def _slot(self, name: str) -> int:
         """Names past the first NUMBER_SLOTS share slots."""
         return self._slots[name] if name in self._slots else self._hash(name) % NUMBER_SLOTS
+
+    def _token_slot(self, token: str) -> int:
+        return NUMBER_SLOTS + self._hash(token) % TOKEN_SLOTS
 
     def _hash(self, token: str) -> int:
         return xxh3_64_intdigest(token.encode(), self._salt)
@@ -126,7 +136,7 @@ class Encoder:
         slots: dict[str | None, list[int]] = defaultdict(list)
         for value in distinct:
             if value and not _reads_as_missing(value):
-                slots[value] = sorted({NUMBER_SLOTS + self._hash(f"{name}={t}") % TOKEN_SLOTS for t in _words(value)})
+                slots[value] = sorted({self._token_slot(f"{name}={word}") for word in _words(value)})
         per_row = list(map(slots.__getitem__, values))
         lengths = np.fromiter(map(len, per_row), np.int64, len(per_row))
         flat = np.fromiter(chain.from_iterable(per_row), np.int64, int(lengths.sum()))

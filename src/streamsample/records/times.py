@@ -38,12 +38,13 @@ def micros(moment: datetime) -> int:
 
 def iso(moment: int) -> str:
     """Always with six decimals, so that the text sorts as the time does."""
-    return f"{_iso_second(moment // SECOND)}.{moment % SECOND:06d}Z"
+    digits = str(moment % MINUTE + 100 * SECOND)  # the leading 1 keeps the zeros
+    return f"{_iso_minute(moment // MINUTE)}:{digits[1:3]}.{digits[3:]}Z"
 
 
 @lru_cache(maxsize=4096)
-def _iso_second(second: int) -> str:
-    return (_NAIVE_EPOCH + timedelta(seconds=second)).isoformat()
+def _iso_minute(minute: int) -> str:
+    return (_NAIVE_EPOCH + timedelta(minutes=minute)).isoformat(timespec="minutes")
 
 
 def from_iso(spelled: str) -> int:

@@ -30,6 +30,8 @@ def texts(column: list[Any]) -> list[str | None]:
     types = set(map(type, column))
     if types == {str}:
         return column
+    if types == {bool}:
+        return ["true" if value else "false" for value in column]
     return list(map(str if types == {int} else text, column))
 
 

@@ -32,9 +32,15 @@ class Draw:
         key, log_weight = self.keys.item(row), self.log_weights.item(row)
         return Entry(batch.ids[row], batch.times.item(row), key, log_weight, self.strata[row], batch.payloads[row])
 
-    def cells(self) -> list[Cell]:
-        hashed = {name: _stratum_hash(name) for name in set(self.strata)}
-        return list(zip(self.windows.tolist(), map(hashed.__getitem__, self.strata), strict=True))
+    def cells(self) -> tuple[list[Cell], Ints]:
+        """The distinct cells, and each row's place among them."""
+        codes = {name: code for code, name in enumerate(dict.fromkeys(self.strata))}
+        windows, places = np.unique(self.windows, return_inverse=True)
+        if len(codes) > 1:
+            places = places * len(codes) + np.fromiter(map(codes.__getitem__, self.strata), np.int64, len(places))
+        used, places = np.unique(places, return_inverse=True)
+        hashes = list(map(_stratum_hash, codes))
+        return [(windows.item(code // len(codes)), hashes[code % len(codes)]) for code in used.tolist()], places
 
     def picks(self) -> Iterator[tuple[Cell, Entry, float]]:
         """A fixed-rate sample: the rate is in the weight, and the threshold stays at zero."""

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from itertools import repeat
 
 import numpy as np
 
@@ -39,25 +38,21 @@ class Gate:
         seen = [*windows, *([] if self._newest_window is None else [self._newest_window])]
         return max(seen) - self.kept_for + 1 if self.kept_for and seen else None
 
-    def cells(self, draw: Draw) -> list[Cell]:
-        cells, last = draw.cells(), self._last_strata
-        return [(w, s if s <= last.get(w, SHARED) else SHARED) for w, s in cells] if last else cells
-
     def admit(self, draw: Draw) -> Offers:
         """Per cell, the entries that could be kept or become its threshold."""
-        if not len(draw.batch):
-            return {}
-        cells = self.cells(draw)
-        thresholds = np.fromiter(map(self._thresholds.get, cells, repeat(math.inf)), np.float64, len(cells))
-        hopeful = draw.keys < thresholds
-        if (oldest := self.oldest_window(int(draw.windows.max()))) is not None:
-            hopeful &= draw.windows >= oldest
-        rows = np.flatnonzero(hopeful)
+        own_cells, places = draw.cells()
+        cells = [(w, s if s <= self._last_strata.get(w, SHARED) else SHARED) for w, s in own_cells]
+        oldest = self.oldest_window(*(window for window, _ in cells))
+        bars = [
+            self._thresholds.get(cell, math.inf) if oldest is None or cell[0] >= oldest else -math.inf for cell in cells
+        ]
+        rows = np.flatnonzero(draw.keys < np.array(bars)[places])
+        rows = rows[np.argsort(draw.keys[rows])]
         offers: Offers = defaultdict(list)
         taken: dict[Cell, set[str]] = defaultdict(set)
-        for row in rows[np.argsort(draw.keys[rows])].tolist():
-            ids = taken[cells[row]]
+        for row, place in zip(rows.tolist(), places[rows].tolist(), strict=True):
+            ids = taken[cells[place]]
             if len(ids) <= self.capacity:
                 ids.add(draw.batch.ids[row])
-                offers[cells[row]].append(draw.entry(row))
+                offers[cells[place]].append(draw.entry(row))
         return offers

@@ -45,7 +45,8 @@ class Reservoirs:
             self.drop_windows(commit, oldest, offered)
 
     def retract(self, commit: Commit, draw: Draw) -> None:
-        pairs = zip(map(_pack_cell, draw.cells()), draw.batch.ids, strict=True)
+        cells, places = draw.cells()
+        pairs = zip((_pack_cell(cells[place]) for place in places), draw.batch.ids, strict=True)
         commit.step("retract", self._keys, [len(draw.batch), *(part for pair in pairs for part in pair)])
 
     def drop_windows(self, commit: Commit, before: int, at_least: int = 0) -> None:

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain, islice
@@ -43,15 +43,25 @@ def csv_rows(
     value = lru_cache(2**16)(partial(_value, _decimal_mark(rows[header_at + 1 :])))
     readers: list[Callable[[str], Any]] = [_id_value if name in verbatim else value for name in names]
 
-    reader = csv.reader(chain(head, file), delimiter=separator, skipinitialspace=True, strict=False)
     encode, width = msgspec.json.Encoder().encode, len(names)
-    for cells in islice(reader, header_at + 1, None):
+    for line, cells in islice(_numbered_rows(chain(head, file), separator), header_at + 1, None):
         if not "".join(cells).strip() or cells == rows[header_at]:
             continue
         if len(cells) > width and "".join(cells[width:]).strip():
-            yield (MISSHAPEN + f"line {reader.line_num} has {len(cells)} cells, and the header {width}".encode())
+            yield MISSHAPEN + f"line {line} has {len(cells)} cells, and the header {width}".encode()
             continue
         yield encode({name: read(cell) for name, read, cell in zip(names, readers, cells, strict=False)})
+
+
+def _numbered_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Strict, since a quote left open would swallow the rows after it."""
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"the row that starts on line {line} has a quote out of place: {error}") from None
 
 
 def _folded(name: str) -> str:
