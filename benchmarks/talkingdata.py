@@ -25,7 +25,7 @@ from tests.support.project import HOUR, Project
 from tests.support.servers import kafka_server, redis_server
 from tests.support.topics import Topics
 
-RUNS = 1
+RUNS = 5
 SAMPLES = {
     "uniform": {"size": 1000},
     "by_device": {"size": 50, "by": "device"},

@@ -86,10 +86,11 @@ def test_an_event_file_may_be_its_own_feedback(project):
     ]
     (project.folder / "ads.csv").write_text("\n".join(rows))
     feedback = {"path": "ads.csv", "time": "clicked_at", "label": "clicked", "window": "1h", "default": False}
-    project.configure(events={"path": "ads.csv", "time": "shown"}, tasks={"t": BINARY | {"feedback": feedback}})
+    project.configure(events={"path": "ads.csv", "time": "shown", "drop": ["clicked", "clicked_at"]}, tasks={"t": BINARY | {"feedback": feedback}})
     project.run("--complete-until", "2024-01-01T11:00")
     assert project.outcomes("t") == {"0": ("defaulted", False, 0), "1": ("observed", True, 1)}
     assert project.status()["sources"]["tasks.t.feedback"]["counts"] == {"accepted": 1, "blank": 2}
+    assert [list(row["event"]) for row in project.rows("export", "t")] == [["shown"]] * 2
 
 
 def test_a_stale_or_late_starting_label_file_gives_no_defaults_for_what_it_does_not_cover(project):

@@ -18,6 +18,7 @@ from streamsample.config.base import (
 )
 from streamsample.config.sources import Reading
 from streamsample.errors import RecordError
+from streamsample.records.fields import is_within
 from streamsample.records.labels import LabelReader
 from streamsample.records.times import DAY, span
 from streamsample.records.values import Label
@@ -51,13 +52,14 @@ class Feedback(Reading):
 
     def fit(self, events: Reading, key: str) -> None:
         """Take over what the events' settings imply, and check that the two sides can be joined."""
-        self.drop = list(dict.fromkeys(events.drop + self.drop))
         if self.shares_source(events):
             self.id = self.id or self.on or events.id
             self.time = self.time or events.time
             self.time_format = self.time_format or events.time_format
         elif not self.id:
             raise SettingError(f"{key}.id", "is required: the field that names a label's event")
+        # An event file that is its own feedback may well drop the label from its events.
+        self.drop += [gone for gone in events.drop if not any(is_within(field, gone) for field in self.fields())]
         if self.is_row_ordered() != events.is_row_ordered():
             lacking = key if self.is_row_ordered() else "events"
             raise SettingError(f"{lacking}.time", "is required: a window compares the times of both sides")

@@ -81,6 +81,9 @@ class Intake:
         """The keys that the index lists the block under."""
         return _distinct(self._listings(block)[0], 0, len(block.keys))
 
+    def id_keys(self, ids: Sequence[str]) -> bytes:
+        return b"".join(_index_keys(ids, _BY_ID))
+
     def _draws(self, keys: Sequence[str]) -> Floats:
         return np.zeros(len(keys)) if self._feedback.hold == 1 else uniforms(keys, self._salt)
 

@@ -116,12 +116,13 @@ class Joiner:
         for (agenda, number), due in step.dues.items():
             if due is not None:
                 heapq.heappush(self._agendas[agenda], (due, number))
-        for number in step.retired:
-            del self._marks[number]
-            for key in _split(self._intake.index_keys(self._blocks.pop(number))):
+        for number, keys in step.unlistings().items():
+            for key in _split(keys):
                 self._index[key].discard(number)
                 if not self._index[key]:
                     del self._index[key]
+        for number in step.retired:
+            del self._blocks[number], self._marks[number]
         return as_dicts(step.rows)
 
 

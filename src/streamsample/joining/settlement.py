@@ -47,6 +47,7 @@ class Settlement:
         self.marks: dict[int, Marks] = {}
         self.dues: dict[tuple[Agenda, int], int | None] = {}
         self.retired: list[int] = []
+        self._beaten: dict[int, set[str]] = defaultdict(set)
         self.rows: list[LabelledRow] = []
         self.changes: list[Change] = []
         self.observed: list[tuple[str, int]] = []  # the id and time of events with a natural label
@@ -102,6 +103,12 @@ class Settlement:
                 if was != now:
                     self.changes.append(Change(block.times[row], was, now))
 
+    def unlistings(self) -> dict[int, bytes]:
+        """Per block, the index keys that it leaves. A copy that has lost leaves its id at once, or each further
+        copy would wake all those before it."""
+        beaten = {number: self._intake.id_keys(list(ids)) for number, ids in self._beaten.items()}
+        return beaten | {number: self._intake.index_keys(self._blocks[number]) for number in self.retired}
+
     def _events(self, number: int) -> EventBlock:
         block = self._blocks[number]
         assert isinstance(block, EventBlock)
@@ -147,6 +154,8 @@ class Settlement:
         for _, payload, number, row in sorted((b.times[row], b.payloads[row], n, row) for b, n, row in blocks):
             first, first_row = winners.setdefault(self._events(number).ids[row], (number, row))
             if (first, first_row) != (number, row):
+                if number != first:
+                    self._beaten[number].add(self._events(number).ids[row])
                 known = self._current(number, row)
                 same = payload == self._blocks[first].payloads[first_row]
                 if known.state not in _LOSERS:

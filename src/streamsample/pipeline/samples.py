@@ -66,6 +66,6 @@ class StoredSample:
         records = [{"label": row.label, "state": row.state, "source": row.source} for row in rows]
         if not set(self.design.settings.fields()) <= set(LABELLED_FIELDS):
             events = (loads(row.event) for row in rows)
-            records = [{"event": event} | event | own for event, own in zip(events, records, strict=True)]
+            records = [event | own for event, own in zip(events, records, strict=True)]
         times = np.array([time for time, _ in timed], np.int64)
         return Batch([f"{row.source}:{row.id}" for row in rows], times, records, list(map(msgspec.json.encode, rows)))

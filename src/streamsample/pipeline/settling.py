@@ -75,7 +75,7 @@ class Settler:
         settled.finish()
         if self._desk and settled.observed:
             self._desk.close_observed(settled.observed)  # in another shard, so first: it is safe to repeat
-        shard.record(commit, work, blocks, settled)
+        shard.record(commit, work, settled)
         outbox.send(commit, "labelled", settled.rows)
         outbox.send(commit, "unmatched", settled.unmatched)
         self._teacher.pass_on(commit, FEEDBACK, settled.changes)

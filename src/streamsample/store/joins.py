@@ -1,6 +1,6 @@
 """A task's waiting events and labels in one shard. lua/join.lua has the layout."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -95,7 +95,7 @@ class JoinShard:
 
         return unpacked(pages[::2], self._intake.codec.unpack), unpacked(pages[1::2], decode_marks)
 
-    def record(self, commit: Commit, work: Work, blocks: Mapping[int, Block], settled: Settlement) -> None:
+    def record(self, commit: Commit, work: Work, settled: Settlement) -> None:
         if work.wakes:
             commit.call("LTRIM", self._wakes, len(work.wakes), -1)
         commit.put(self._marks, {_pack(n): msgspec.msgpack.encode(marks) for n, marks in settled.marks.items()})
@@ -105,9 +105,10 @@ class JoinShard:
             key = self._key(agenda)
             commit.call("ZADD", key, *(x for number, due in dues.items() if due is not None for x in (due, number)))
             commit.call("ZREM", key, *retired, *(number for number, due in dues.items() if due is None))
+        if leaving := settled.unlistings():
+            pairs: list[Arg] = [part for number, keys in leaving.items() for part in (_pack(number), keys)]
+            commit.step("unlist", [self._index], [len(leaving), *pairs])
         if retired:
-            listings = ((_pack(number), self._intake.index_keys(blocks[number])) for number in settled.retired)
-            commit.step("unlist", [self._index], [len(retired), *chain.from_iterable(listings)])
             commit.call("HDEL", self._blocks, *retired)
             commit.call("HDEL", self._marks, *retired)
             commit.put(self._state, {"forgotten": settled.forgotten})

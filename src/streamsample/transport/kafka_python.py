@@ -1,5 +1,6 @@
 """Kafka topics as a source, through kafka-python."""
 
+import logging
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,6 +17,7 @@ from streamsample.records import times
 from streamsample.records.batch import Chunk
 from streamsample.transport.base import Partition
 
+log = logging.getLogger(__name__)
 _WAIT_MS = 100
 # Rebalances run on the client's own thread, so any call about a partition may find it gone.
 _REVOKED = (errors.IllegalStateError, KeyError, ValueError)
@@ -75,6 +77,7 @@ class KafkaSource(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
             self._consumer.seek(partition, 0)  # the real position is in Redis, not in the group
         self._consumer.pause(*assigned)
         self._positions = dict.fromkeys(Partition(*partition) for partition in assigned)
+        log.info("reading %s", ", ".join(f"{topic}[{number}]" for topic, number in sorted(assigned)) or "nothing")
 
     def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
         self._positions = {}

@@ -54,6 +54,8 @@ def _json_rows(path: Path, file: IO[bytes]) -> Iterator[bytes]:
             continue
         if is_first and (row.startswith(b"[") or row == b"{"):
             raise InputError("it is one JSON document, not JSON Lines; `jq -c '.[]'` puts each object on a line")
+        if is_first and b"}\r{" in row:
+            raise InputError("its lines end in a carriage return alone; JSON Lines needs a line feed")
         is_first = False
         if not end and len(row) <= MAX_BYTES:
             try:

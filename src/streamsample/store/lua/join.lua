@@ -47,7 +47,7 @@ local function without(entry, number)
   return at and entry:sub(1, at - 1) .. entry:sub(at + NUMBER) or entry
 end
 
--- (index; count, each (number, the keys that it is listed under))
+-- (index; count, each (number, the keys that it leaves))
 function steps.unlist()
   local index = next_key()
   for _ = 1, next_number() do
