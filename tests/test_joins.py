@@ -86,7 +86,10 @@ def test_an_event_file_may_be_its_own_feedback(project):
     ]
     (project.folder / "ads.csv").write_text("\n".join(rows))
     feedback = {"path": "ads.csv", "time": "clicked_at", "label": "clicked", "window": "1h", "default": False}
-    project.configure(events={"path": "ads.csv", "time": "shown", "drop": ["clicked", "clicked_at"]}, tasks={"t": BINARY | {"feedback": feedback}})
+    project.configure(
+        events={"path": "ads.csv", "time": "shown", "drop": ["clicked", "clicked_at"]},
+        tasks={"t": BINARY | {"feedback": feedback}},
+    )
     project.run("--complete-until", "2024-01-01T11:00")
     assert project.outcomes("t") == {"0": ("defaulted", False, 0), "1": ("observed", True, 1)}
     assert project.status()["sources"]["tasks.t.feedback"]["counts"] == {"accepted": 1, "blank": 2}
