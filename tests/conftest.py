@@ -1,11 +1,12 @@
 import os
+from contextlib import contextmanager
 from itertools import count
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.project import Project
-from tests.support.servers import UnavailableError, kafka_server, redis_server
+from tests.support.servers import UnavailableError, kafka_jars, kafka_server, redis_server
 from tests.support.topics import Topics
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -18,15 +19,27 @@ def redis_url():
         yield url
 
 
-@pytest.fixture(scope="session")
-def topics():
+@contextmanager
+def skipping_outside_ci():
     try:
-        with kafka_server() as bootstrap:
-            yield Topics(bootstrap)
+        yield
     except UnavailableError as error:
         if os.environ.get("CI"):
             raise
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def topics():
+    with skipping_outside_ci(), kafka_server() as bootstrap:
+        yield Topics(bootstrap)
+
+
+@pytest.fixture(scope="session")
+def local_kafka():
+    """For tests that start a broker of their own, to kill or to secure it."""
+    with skipping_outside_ci():
+        kafka_jars()
 
 
 @pytest.fixture

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from streamsample.config.sources import Outputs
 from streamsample.errors import InputError
-from streamsample.transport.file_output import FileOutput
+from streamsample.transport.files.output import FileOutput
 from tests.support.project import HOUR, T0
 from tests.support.servers import wait_for
 
@@ -193,9 +194,40 @@ def test_output_may_be_a_folder_or_a_file(new_project):
 
 def test_a_write_cut_short_by_a_crash_is_dropped(tmp_path):
     (tmp_path / "journal.jsonl").write_bytes(b'{"n":1}\n{"n":')
-    output = FileOutput(tmp_path)
+    output = FileOutput(tmp_path, Outputs())
     assert output.journal_after(0) == ([b'{"n":1}\n'], 8)
     output.write("journal", b'{"n":2}\n')
     assert list(output.read("journal")) == [b'{"n":1}\n', b'{"n":2}\n']
     with pytest.raises(InputError, match="restore it"):
         output.journal_after(99)
+
+
+def test_a_sample_that_leaves_the_config_and_comes_back_misses_nothing(project):
+    events, samples = {"path": "events.jsonl", "time": "ts"}, {"all": {"size": 1000}}
+    for start, own in ((300, samples), (200, {}), (100, {}), (0, samples)):
+        add(project, start, start + 100).configure(events=events, samples=own).run()
+    assert len(project.rows("sample", "all")) == 400
+
+
+def test_a_csv_column_keeps_its_own_notation(project):
+    (project.folder / "e.csv").write_text('price,shelves,version\n1.250,"3,7",1.10\n2.125,"4,9",1.1\n')
+    project.configure(events={"path": "e.csv"}, samples={"s": {"size": 5, "by": "version"}}).run()
+    assert [(r["event"]["price"], r["stratum"]) for r in project.rows("sample", "s")] == [
+        (1.25, "1.10"),
+        (2.125, "1.1"),
+    ]
+
+
+def test_a_csv_file_is_still_the_same_after_the_config_changes_or_its_last_row_is_finished(project):
+    path = project.folder / "e.csv"
+    path.write_text("n,Email\n1,a@example.com\n2,b@ex")
+    project.configure(events={"path": "e.csv"}, samples={"s": {"size": 5}}).run()
+    path.write_text("n,Email\n1,a@example.com\n2,b@example.com\n3,c@example.com\n")
+    assert "row 1 has changed" in project.configure(events={"path": "e.csv", "drop": ["email", "Email"]}).ok("run").err
+    assert [row["event"] for row in project.rows("sample", "s")] == [{"n": 1}, {"n": 2}, {"n": 3}]
+
+
+def test_foreign_rows_in_the_output_are_passed_over(project):
+    rows = job(add(project, 0, 100), output={"path": "out.jsonl"}).run().rows("export", "t")
+    project.append("out.jsonl", [{"hello": 1}, b"\xff"])
+    assert project.rows("export", "t") == rows

@@ -216,3 +216,26 @@ def test_the_joiner_class_gives_the_reference_outcomes_in_bounded_memory():
     )
     assert {row["id"]: (row["state"], row["label"], row["revision"]) for row in rows} == expected
     assert sum(joiner.counts["events"].values()) == 3000
+
+
+def test_feedback_that_reads_one_field_of_a_dropped_object_keeps_only_that(project):
+    user = {"id": "a", "email": "secret"}
+    labels = [
+        {"user": user, "ts": T0},
+        {"user": user | {"id": "b"}, "ts": T0},
+        {"user": user, "ts": "?"},
+        {"user": user, "ts": T0 + DAY},
+    ]
+    on_files(project, [at("a", 0), at("end", DAY)], labels, id="user.id")
+    project.configure(events=project.settings["events"] | {"drop": ["user"]}).run()
+    assert project.outcomes("t") == {"a": ("observed", True, 1)}
+    assert [row["record"] for row in project.written("unmatched")] == [{"ts": T0, "user.id": "b"}]
+    assert "secret" not in project.ok("dead").out
+
+
+def test_a_label_is_the_same_label_however_it_was_decoded(project):
+    label = b'{"id": "a", "ts": %d, "v": 5, "note": 1e999}' % T0
+    on_files(project, [at("a", 0)], [label], {"numeric": True}, label="v", combine="sum", default=0).run()
+    project.append("labels.jsonl", [label, b"broken"])
+    project.configure(events=project.settings["events"] | {"drop": ["note"]}).run()
+    assert project.outcomes("t") == {"a": ("observed", 5, 1)}

@@ -1,4 +1,4 @@
-"""The daemon on a real broker."""
+"""The daemon on a real broker: one contract, for both clients."""
 
 import json
 import random
@@ -17,9 +17,9 @@ SOURCE = {"id": "id", "time": "ts"}
 EVERYTHING = {"all": {"size": 10_000}}
 
 
-@pytest.fixture
-def project(project, topics):
-    return project.configure(kafka={"bootstrap": topics.bootstrap})
+@pytest.fixture(params=["kafka-python", "confluent"])
+def project(project, topics, request):
+    return project.configure(kafka={"bootstrap": topics.bootstrap, "client": request.param})
 
 
 def events(start, stop, step=1):
@@ -85,8 +85,8 @@ def test_two_workers_and_a_kill_give_the_same_answer(project, topics):
 def test_a_backlog_is_read_in_step_so_that_little_is_held(project, topics, monkeypatch):
     """The labels are bulky, so unchecked the events would run far ahead of them."""
     event_topic, label_topic = topics.create(), topics.create()
-    topics.send(event_topic, [event | {"pad": "x" * 1000} for event in events(0, 10_000, 60)])
-    topics.send(label_topic, [event | {"pad": "x" * 40_000} for event in events(0, 10_000, 60)[::10]])
+    topics.send(event_topic, [event | {"pad": "x" * 1000} for event in events(0, 20_000, 60)])
+    topics.send(label_topic, [event | {"pad": "x" * 40_000} for event in events(0, 20_000, 60)[::10]])
     feedback = SOURCE | {"topic": label_topic, "window": "1h"}
     project.configure(events=SOURCE | {"topic": event_topic}, tasks={"t": {"classes": [0, 1], "feedback": feedback}})
     waiting, hold = [], JoinShard.hold
@@ -96,8 +96,8 @@ def test_a_backlog_is_read_in_step_so_that_little_is_held(project, topics, monke
         hold(self, commit, parcels)
 
     monkeypatch.setattr(JoinShard, "hold", watched)
-    assert len(project.run().outcomes("t")) == 1000
-    assert max(waiting) < 3000
+    assert len(project.run().outcomes("t")) == 2000
+    assert max(waiting) < 6000
 
 
 def test_live_traffic_with_an_empty_partition_closes_windows_and_rounds_and_learns(project, topics):
@@ -184,3 +184,30 @@ def test_events_on_a_topic_and_labels_in_a_file(project, topics):
 
 def test_a_missing_topic_is_named(project):
     assert 'Kafka has no topic "nowhere"' in project.configure(events={"topic": "nowhere"}).fails("run")
+
+
+@pytest.mark.parametrize("is_first_start", [True, False], ids=["trimmed before the start", "lost since"])
+def test_deleted_labels_never_become_defaults(project, topics, is_first_start):
+    event_topic, label_topic = topics.create(), topics.create(2)
+    feedback = SOURCE | {"topic": label_topic, "window": "10m", "default": False}
+    project.configure(events=SOURCE | {"topic": event_topic}, tasks={"t": {"classes": [0, 1], "feedback": feedback}})
+    if not is_first_start:
+        project.run()
+    topics.pour(event_topic, [*events(0, 1000, 60), {"id": "no label", "ts": T0 + 900 * 60}])
+    topics.pour(label_topic, [event | {"ts": event["ts"] + 30} for event in events(0, 1000, 60)])
+    with topics.admin() as admin:
+        admin.delete_records({kafka.TopicPartition(label_topic, 0): 50, kafka.TopicPartition(label_topic, 1): 300})
+    outcomes = project.run("--skip-gaps").outcomes("t")
+    assert Counter(state for state, _, _ in outcomes.values()) == {"observed": 650, "defaulted": 1}
+    assert project.status()["sources"]["tasks.t.feedback"]["lost"] == (0 if is_first_start else 350)
+
+
+def test_a_partition_added_while_running_is_read(project, topics):
+    topics.send(topic := topics.create(), events(0, 10))
+    with project.configure(events=SOURCE | {"topic": topic}).spawn("run"):
+        wait_for(lambda: project.status()["sources"]["events"]["read"] == 10)
+        with topics.admin() as admin:
+            admin.create_partitions({topic: 2})
+        wait_for(lambda: len(project.status()["sources"]["events"]["partitions"]) == 2)
+        topics.send(topic, events(10, 20), partition=1)
+        wait_for(lambda: project.status()["sources"]["events"]["read"] == 20, 30)

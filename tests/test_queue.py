@@ -39,12 +39,6 @@ def books(project):
     return project.status()["tasks"]["t"]["queue"]
 
 
-def wipe_redis(project):
-    with project.session() as session:
-        client = session.store.client
-        client.delete(*client.scan_iter(f"streamsample:{{{project.settings['name']}/*"))
-
-
 @pytest.mark.parametrize(
     ("budget", "length"), [("500/day", "1h"), ("500/day", None), ("7/week", "1d"), ("70/day", None)]
 )
@@ -73,7 +67,7 @@ def test_a_cold_model_still_spends_the_budget_and_says_so(project):
 def test_rounds_are_served_interleaved_each_in_key_order(project):
     items = queued(project, traffic(3), score="p").run().rows("queue", "t")
     assert all(len({item["window"] for item in items[at : at + 3]}) == 3 for at in range(0, 30, 3))
-    picks = project.written("journal")
+    picks = project.written("journal")[1:]
     for window in {item["window"] for item in items}:
         own = [pick for pick in picks if pick["item"]["window"] == window]
         assert [item["id"] for item in items if item["window"] == window] == [pick["id"] for pick in own]
@@ -175,7 +169,7 @@ def test_rival_workers_spend_the_budget_once(project):
             rng.choice(workers).settle()
         workers[0].finish()
     assert list(Counter(item["window"] for item in project.rows("queue", "t")).values()) == [10] * 6
-    assert sum(pick["round"]["events"] for pick in project.written("journal") if pick["rank"] == 0) == len(events)
+    assert sum(pick["round"]["events"] for pick in project.written("journal") if pick.get("rank") == 0) == len(events)
 
 
 def test_a_growing_file_does_not_spend_a_round_twice(project):
@@ -188,18 +182,25 @@ def test_a_growing_file_does_not_spend_a_round_twice(project):
     assert "too_late" not in books(project)["events"]
 
 
-def test_a_file_without_times_spends_one_period(project):
+def test_a_file_without_times_spends_its_budget_by_the_wall_clock(project, monkeypatch):
+    monkeypatch.setattr(times, "now", lambda: T0 * 10**6)
     queued(project, traffic(3), {"budget": "50/day"})
     del project.settings["events"]["time"]
     assert len(project.configure().run().rows("queue", "t")) == 50
+    project.append("events.jsonl", traffic(3, start=3))
+    assert len(project.run().rows("queue", "t")) == 50
+    monkeypatch.setattr(times, "now", lambda: (T0 + DAY) * 10**6)
+    assert len(project.run().rows("queue", "t")) == 100
 
 
 def test_picks_and_answers_outlive_a_wiped_redis(project):
     items = queued(project, traffic(4)).run().rows("queue", "t")
     project.answer("t", truthful(items[:25]))
     answered = project.rows("export", "t")
-    wipe_redis(project)
-    assert project.run().rows("queue", "t") == items[25:]  # although the model is warm now, and would pick others
+    project.wipe_redis()
+    assert (
+        project.run("--rebuild").rows("queue", "t") == items[25:]
+    )  # although the model is warm now, and would pick others
     assert project.rows("export", "t") == answered
 
 
@@ -247,3 +248,30 @@ def test_a_users_model_that_throws_stops_nothing_else(project):
 
 def test_a_model_that_cannot_be_built_is_refused_at_the_start(project):
     assert "has no attribute 'Nope'" in queued(project, traffic(1), model="river.tree:Nope").fails("run")
+
+
+def test_the_queues_picks_stand_for_the_traffic_even_where_feedback_answered_them(project):
+    events = traffic(200, per_hour=40)
+    project.append("labels.jsonl", [event for event in events if event["x"] > 0.3])  # most of the positives
+    feedback = {"path": "labels.jsonl", "id": "id", "time": "ts", "window": "10m", "default": False}
+    queued(
+        project, events, samples={"all": {"of": "t", "size": 10**5}}, feedback=feedback, score="p", model="production"
+    )
+    project.answer("t", truthful(project.run("--complete-until", "now").rows("queue", "t")))
+    picks = project.rows("export", "t", "--source", "queue")
+    assert len(picks) == 2000
+    positive = sum(row["label"] / row["probability"] for row in picks) / sum(1 / row["probability"] for row in picks)
+    assert positive == pytest.approx(0.5, abs=0.06)
+    assert len(project.rows("sample", "all")) == len(events)  # and no event counts twice
+
+
+def test_a_model_that_is_switched_on_later_learns_the_earlier_answers(project):
+    queued(project, traffic(3), score="p", model="production").run()
+    project.answer("t", truthful(project.rows("queue", "t")))
+    items = queued(project, traffic(1, start=3), score="p").run().rows("queue", "t")
+    assert {item["model_version"] for item in items} == {"river-30"}
+
+
+def test_scores_that_are_not_probabilities_are_pointed_out(project):
+    percent = [event | {"p": 50 + event["p"]} for event in traffic(1)]
+    assert "probabilities are missing or not from 0 to 1" in queued(project, percent, score="p").ok("run").err

@@ -23,3 +23,29 @@ class ServerError(StreamsampleError):
 
 class StaleCommitError(StreamsampleError):
     """The stored state moved under a commit, which therefore changed nothing."""
+
+
+class UnavailableError(ServerError):
+    """A server is down for now. Workers wait for it."""
+
+
+class FullError(UnavailableError):
+    """Redis is out of memory."""
+
+
+class GapError(ServerError):
+    """Records were deleted before they were read."""
+
+    def __init__(self, message: str, first_offset: int) -> None:
+        super().__init__(message)
+        self.first_offset = first_offset
+
+
+class WipedError(ServerError):
+    """Redis has lost the pipeline's state."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f'Redis has lost the state of "{name}". Restore it, or rebuild it from the sources and the journal with '
+            "`streamsample run --rebuild`"
+        )

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -86,13 +87,18 @@ class Project:
         with self.session() as session:
             return [json.loads(row) for row in session.output.read(channel)]
 
+    def wipe_redis(self, shard="*"):
+        with self.session() as session:
+            client = session.store.client
+            client.delete(*client.scan_iter(f"streamsample:{{{self.settings['name']}/{shard}}}:*", count=10_000))
+
     def command(self, *args):
         return [sys.executable, "-m", "streamsample", *args, "--config", str(self.path)]
 
     @contextmanager
-    def spawn(self, *args):
+    def spawn(self, *args, **environment):
         with (self.folder / "stderr.log").open("a") as log:
-            process = subprocess.Popen(self.command(*args), stderr=log)
+            process = subprocess.Popen(self.command(*args), stderr=log, env=os.environ | environment)
         try:
             yield process
         finally:

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from streamsample.pipeline import compatibility
+from streamsample.pipeline import lifecycle
 from streamsample.pipeline.feed import Feed
 from streamsample.pipeline.wiring import assemble
 from streamsample.records import times
@@ -39,6 +39,9 @@ class ScriptedSource:
     def ends(self):
         return {partition: len(log) for partition, log in self.logs.items()}
 
+    def hold_back(self, partitions):
+        pass
+
     def acknowledge(self, offsets):
         pass
 
@@ -47,7 +50,7 @@ class ScriptedWorker:
     """Each one believes that it owns every partition, as a worker frozen through a rebalance does."""
 
     def __init__(self, session, logs):
-        compatibility.record(session.config, session.store)
+        lifecycle.prepare(session)
         self.parts = assemble(session)
         self.source = ScriptedSource({Partition(*partition): log for partition, log in logs.items()})
         self.feed = Feed(session.store, self.source, self.parts.readers)

@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 import redis
+from filelock import FileLock
 
 from streamsample.store.binary import server_binary
 
@@ -99,14 +100,19 @@ class LocalRedis(LocalServer):
     def command(self):
         return [server_binary(), "--port", str(self.port), "--bind", "127.0.0.1", "--save", "", *self.options]
 
+    def client(self):
+        return redis.Redis(port=self.port, host="127.0.0.1", protocol=2)
+
     def answers(self):
         with socket.create_connection(("127.0.0.1", self.port)) as probe:
+            if "--tls-port" in self.options:
+                return True
             probe.sendall(b"PING\r\n")
             return not probe.recv(64).startswith(b"-LOADING")
 
 
 class LocalKafka(LocalServer):
-    def __init__(self):
+    def __init__(self, settings=lambda server: {}):
         self.java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{kafka_jars()}/*"]
         super().__init__()
         self.bootstrap, controller = f"127.0.0.1:{self.port}", f"127.0.0.1:{free_port()}"
@@ -118,6 +124,7 @@ class LocalKafka(LocalServer):
             "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
             "log.dirs": self.folder / "data",
         }
+        self.settings |= settings(self)
 
     def command(self):
         properties = self.folder / "server.properties"
@@ -131,16 +138,53 @@ class LocalKafka(LocalServer):
         return "Kafka Server started" in (self.folder / "log").read_text()
 
 
+class LocalCluster(ExitStack):
+    """Redis Cluster: three primaries, each with a replica if asked."""
+
+    def __init__(self, *options, replicas=False):
+        super().__init__()
+        self.options, self.count = options, 6 if replicas else 3
+
+    def __enter__(self):
+        buses = [free_port() for _ in range(self.count)]
+        settings = ("--cluster-enabled", "yes", "--cluster-node-timeout", "4000", "--repl-diskless-sync-delay", "0")
+        self.nodes = [
+            self.enter_context(LocalRedis(*settings, "--cluster-port", str(bus), *self.options)) for bus in buses
+        ]
+        clients = [node.client() for node in self.nodes]
+        for number, client in enumerate(clients):
+            if number < 3:
+                client.execute_command("CLUSTER", "ADDSLOTSRANGE", 16384 * number // 3, 16384 * (number + 1) // 3 - 1)
+            for other, bus in zip(self.nodes[:number], buses, strict=False):
+                client.execute_command("CLUSTER", "MEET", "127.0.0.1", other.port, bus)
+
+        def is_whole(client):
+            info = client.execute_command("CLUSTER", "INFO")
+            is_met = b"handshake" not in client.execute_command("CLUSTER", "NODES")
+            return is_met and b"cluster_state:ok" in info and b"cluster_known_nodes:%d" % self.count in info
+
+        wait_for(lambda: all(map(is_whole, clients)), what="the cluster")
+        for primary, replica in zip(clients, clients[3:], strict=False):
+            replica.execute_command("CLUSTER", "REPLICATE", primary.execute_command("CLUSTER", "MYID"))
+        wait_for(lambda: all(replica.info().get("master_link_status") == "up" for replica in clients[3:]))
+        self.url = self.nodes[0].url
+        return self
+
+
 def kafka_jars():
     cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     jars = cache_home / "streamsample" / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
     if not shutil.which("java") or not (shutil.which("mvn") or (jars / "complete").exists()):
-        raise UnavailableError("no Kafka: start a Docker engine, or install Java 17 or newer and Maven")
-    if not (jars / "complete").exists():
-        fetch = ["mvn", "-B", "-q", "-f", POM, "dependency:copy-dependencies", f"-DoutputDirectory={jars}"]
-        if subprocess.run(fetch, check=False).returncode:
-            raise UnavailableError(f"no Kafka: start a Docker engine, or get `mvn -f {POM} dependency:resolve` to work")
-        (jars / "complete").touch()
+        raise UnavailableError("no Kafka: install Java 17 or newer and Maven (most tests can also use Docker)")
+    jars.mkdir(parents=True, exist_ok=True)
+    with FileLock(jars / "lock"):  # tests run in several processes
+        if not (jars / "complete").exists():
+            fetch = ["mvn", "-B", "-q", "-f", POM, "dependency:copy-dependencies", f"-DoutputDirectory={jars}"]
+            if subprocess.run(fetch, check=False).returncode:
+                raise UnavailableError(
+                    f"no Kafka: start a Docker engine, or get `mvn -f {POM} dependency:resolve` to work"
+                )
+            (jars / "complete").touch()
     return jars
 
 

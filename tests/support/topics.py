@@ -4,6 +4,7 @@ import json
 import uuid
 from contextlib import closing
 
+import confluent_kafka
 import kafka
 
 
@@ -14,10 +15,12 @@ class Topics:
     def admin(self):
         return closing(kafka.KafkaAdminClient(bootstrap_servers=self.bootstrap))
 
-    def create(self, partitions=1):
+    def create(self, partitions=1, settings=None):
         name = f"topic-{uuid.uuid4().hex[:8]}"
         with self.admin() as admin:
-            admin.create_topics({name: {"num_partitions": partitions, "replication_factor": 1}}, wait_for_metadata=True)
+            admin.create_topics(
+                {name: {"num_partitions": partitions, "configs": settings or {}}}, wait_for_metadata=True
+            )
         return name
 
     def producer(self, **options):
@@ -31,14 +34,29 @@ class Topics:
                 producer.send(topic, value, str(record[key]).encode() if key else b"key", partition=partition)
             producer.flush()
 
+    def pour(self, topic, records):
+        """Many records, quickly, dealt to the partitions in turn."""
+        producer = confluent_kafka.Producer(
+            {"bootstrap.servers": self.bootstrap, "enable.idempotence": True, "compression.type": "lz4", "log_level": 3}
+        )
+        partitions = len(producer.list_topics(topic, 30).topics[topic].partitions)
+        for number, record in enumerate(records):
+            value = record if isinstance(record, bytes) else json.dumps(record).encode()
+            producer.produce(topic, value, partition=number % partitions)
+            if number % 20_000 == 19_999:
+                producer.flush()
+        assert producer.flush(60) == 0
+
+    def rows(self, topic):
+        return (json.loads(message.value) for message in self.messages(topic))
+
     def messages(self, topic):
         with closing(kafka.KafkaConsumer(bootstrap_servers=self.bootstrap, auto_offset_reset="earliest")) as consumer:
             partitions = [kafka.TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)]
             consumer.assign(partitions)
-            ends, found = consumer.end_offsets(partitions), []
+            ends = consumer.end_offsets(partitions)
             while any(consumer.position(partition) < end for partition, end in ends.items()):
-                found += (message for part in consumer.poll(200, 100_000).values() for message in part)
-        return found
+                yield from (message for part in consumer.poll(200, 100_000).values() for message in part)
 
     def read(self, topic):
-        return [json.loads(message.value) for message in self.messages(topic)]
+        return list(self.rows(topic))

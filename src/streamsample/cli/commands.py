@@ -1,30 +1,28 @@
 """One function per command, each returning its exit code."""
 
-import gc
 import gzip
 import json
-import signal
+import logging
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import Struct
 
 from streamsample.cli.render import render
-from streamsample.config.base import read_instant
-from streamsample.config.pipeline import Config
+from streamsample.cli.running import load_config, read_time
 from streamsample.errors import InputError
-from streamsample.pipeline import results
+from streamsample.pipeline import lifecycle, results
 from streamsample.pipeline.advice import warnings
 from streamsample.pipeline.answers import take_answers
 from streamsample.pipeline.session import Session, open_session
 from streamsample.pipeline.status import Report
 from streamsample.pipeline.status import status as read_status
-from streamsample.records import times
 from streamsample.records.rows import lines
 
+log = logging.getLogger(__name__)
 _REFUSALS_SHOWN = 20
 
 
@@ -35,66 +33,107 @@ def demo(args: Namespace) -> int:
     return 0
 
 
-def run(args: Namespace) -> int:
-    from streamsample.pipeline.wiring import open_worker
+def init(args: Namespace) -> int:
+    from streamsample.inspection.draft import write_draft
 
-    gc.set_threshold(200_000)  # batches make many objects and no cycles; the default costs a fifth of the time
-    complete_until = _time("--complete-until", args.complete_until)
-    with _session(args) as session:
-        with open_worker(session, complete_until) as worker:
-
-            def finish_batch(number: int, _: object) -> None:
-                worker.stop.set()
-                signal.signal(number, signal.SIG_DFL)  # a second one ends it at once, which is safe too
-
-            for number in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(number, finish_batch)
-            worker.run(args.once)
-        print(render(_report(session)), file=sys.stderr)
+    print(write_draft(args.config, args.source, args.bootstrap, args.registry))
     return 0
 
 
+def check(args: Namespace) -> int:
+    from streamsample.inspection.checkup import FAIL, checkup
+
+    has_failed = False
+    for verdict, finding in checkup(load_config(args)):
+        print(f"{verdict:5} {finding}", flush=True)
+        has_failed |= verdict == FAIL
+    return int(has_failed)
+
+
+def run(args: Namespace) -> int:
+    from streamsample.cli import daemon
+
+    code = 0
+    with open_session(config := load_config(args)) as session:
+        if args.workers > 1 and any(reading.topic for reading in config.readings().values()):
+            lifecycle.prepare(session, args.rebuild)
+            args.rebuild = False  # a worker that is started again must not take a later wipe for granted
+            code = daemon.supervise(args)
+        else:
+            daemon.work(session, args)
+        if not code and config.monitoring.log_format == "text":
+            print(render(_report(session)), file=sys.stderr)
+    return code
+
+
 def status(args: Namespace) -> int:
-    with _session(args) as session:
+    with _verified(args) as session:
         report = _report(session)
     print(json.dumps(report, indent=2) if args.json else render(report))
     return 0
 
 
 def sample(args: Namespace) -> int:
-    since, until = _time("--since", args.since), _time("--until", args.until)
-    with _session(args) as session:
+    since, until = read_time("--since", args.since), read_time("--until", args.until)
+    with _verified(args) as session:
         rows = results.sample(session, args.name, since, until, args.merge)
     return _print(rows, args.out, "no rows; `streamsample status` shows what has been read")
 
 
 def queue(args: Namespace) -> int:
-    with _session(args) as session:
+    with _verified(args) as session:
         items = results.open_items(session, args.task)
         reason = None if items else _report(session)["tasks"][args.task]["queue"]["why_empty"]
     return _print(items[: args.limit], args.out, f"the queue is empty: {reason}" if reason else "no rows")
 
 
 def label(args: Namespace) -> int:
-    with _session(args) as session:
+    with _verified(args) as session:
         receipt = take_answers(session, args.task, Path(args.file))
-    for refusal in receipt.refused[:_REFUSALS_SHOWN]:
-        print(f"streamsample: {args.file}, {refusal}", file=sys.stderr)
     print(
         f"{receipt.recorded:,} answers recorded, {receipt.already_known:,} already known, "
         f"{receipt.blank:,} without a label, {len(receipt.refused):,} refused"
     )
-    return 1 if receipt.refused else 0
+    return _refuse([f"{args.file}, {refusal}" for refusal in receipt.refused])
 
 
 def export(args: Namespace) -> int:
-    with _session(args) as session:
+    with open_session(load_config(args)) as session:  # it reads the output, so it works whatever Redis has lost
         rows = results.export(session, args.task, args.source)
     return _print(rows, args.out, "no labelled rows yet; `streamsample status` shows what is waiting")
 
 
-def _session(args: Namespace) -> AbstractContextManager[Session]:
-    return open_session(Config.load(args.config))
+def explain(args: Namespace) -> int:
+    from streamsample.inspection.explanation import explanation
+
+    with _verified(args) as session:
+        print("\n".join(explanation(session, args.id)))
+    return 0
+
+
+def dead(args: Namespace) -> int:
+    from streamsample.pipeline import dead_letters
+
+    with _verified(args) as session:
+        if args.replay is None:
+            return _print(dead_letters.outstanding(session), args.out, "no dead letters")
+        replayed, failures = dead_letters.replay(session, Path(args.replay) if args.replay else None)
+    print(f"{replayed:,} dead letters replayed, {len(failures):,} still fail")
+    return _refuse(failures)
+
+
+def reset(args: Namespace) -> int:
+    with open_session(load_config(args)) as session:
+        done = lifecycle.reset(session, args.kind, args.name)
+    print(f"Reset {', '.join(done)}. The next run starts from the oldest records that the sources still have.")
+    return 0
+
+
+@contextmanager
+def _verified(args: Namespace) -> Iterator[Session]:
+    with open_session(load_config(args)) as session:
+        lifecycle.verify(session)
+        yield session
 
 
 def _report(session: Session) -> Report:
@@ -102,13 +141,15 @@ def _report(session: Session) -> Report:
     return report | {"warnings": list(warnings(session.config, report).values())}
 
 
-def _time(option: str, value: str | None) -> int | None:
-    return None if value is None else times.now() if value == "now" else read_instant(option, value)
+def _refuse(refusals: Sequence[str]) -> int:
+    for refusal in refusals[:_REFUSALS_SHOWN]:
+        log.error("%s", refusal)
+    return 1 if refusals else 0
 
 
 def _print(rows: Sequence[Struct], out: Path | None, if_empty: str) -> int:
     if not rows:
-        print(f"streamsample: {if_empty}", file=sys.stderr)
+        log.info("%s", if_empty)
     if out is None:
         sys.stdout.buffer.write(lines(rows))
     elif {".csv", ".tsv", ".parquet", ".xlsx"} & set(out.suffixes):

@@ -1,13 +1,10 @@
 """Parses the arguments. Nothing heavy is imported until a command runs."""
 
 import argparse
-import logging
 import os
-import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-
-from streamsample.errors import StreamsampleError
 
 
 def parser() -> argparse.ArgumentParser:
@@ -30,9 +27,19 @@ def parser() -> argparse.ArgumentParser:
     demo = command("demo", "show the whole loop on real data, with nothing to set up", reads_config=False)
     demo.add_argument("folder", nargs="?", type=Path, default=Path("streamsample-demo"), help="default: %(default)s")
 
+    init = command("init", "draft a config from a file or, with --bootstrap, a topic", "source")
+    init.add_argument("--bootstrap", metavar="HOST:PORT", help="the Kafka broker")
+    init.add_argument("--registry", metavar="URL", help="the schema registry, for Avro")
+
+    command("check", "try the config on real records and servers, and change nothing")
+
     run = command("run", "read the sources, until stopped; files are read to their end")
     run.add_argument("--once", action="store_true", help="end when the topics have no lag")
     run.add_argument("--complete-until", metavar="TIME", help='no label up to TIME (or "now") is still to come')
+
+    run.add_argument("--workers", type=_count, default=1, metavar="N", help="processes that share the topics")
+    run.add_argument("--rebuild", action="store_true", help="if Redis was wiped, start from the sources and journal")
+    run.add_argument("--skip-gaps", action="store_true", help="go on where Kafka has deleted unread records")
 
     status = command("status", "print counts, lag, clocks and memory")
     status.add_argument("--json", action="store_true", help="for programs")
@@ -48,9 +55,20 @@ def parser() -> argparse.ArgumentParser:
     command("label", "take answers from a file with id, label and optionally annotator", "task", "file")
 
     export = command("export", "print the latest labelled row per event as JSON Lines", "task")
-    export.add_argument("--source", choices=["feedback", "answer"], help="only natural labels, or only people's")
+    export.add_argument(
+        "--source", choices=["feedback", "answer", "queue"], help="only natural labels, people's, or the rounds' picks"
+    )
 
-    for printer in (sample, queue, export):
+    command("explain", "tell what became of one event, and why", "id")
+
+    dead = command("dead", "print the dead letters as JSON Lines, or replay them")
+    dead.add_argument("--replay", nargs="?", const="", metavar="FILE", help="try them again, or FILE's mended ones")
+
+    reset = command("reset", "forget the state of one sample or task")
+    reset.add_argument("kind", choices=["sample", "task"])
+    reset.add_argument("name", metavar="NAME")
+
+    for printer in (sample, queue, export, dead):
         printer.add_argument("--out", type=Path, metavar="FILE", help="write to this .jsonl or .jsonl.gz file")
     return top
 
@@ -63,21 +81,7 @@ def _count(value: str) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
-    logging.basicConfig(format="streamsample: %(message)s")
-    logging.getLogger("streamsample").setLevel(logging.INFO)
-    logging.getLogger("kafka").setLevel(logging.CRITICAL)  # it logs each retry; what it gives up on is raised
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the arrays are too small for threads to pay
-    try:
-        from streamsample.cli import commands
+    from streamsample.cli import commands, running
 
-        code: int = getattr(commands, args.command)(args)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (StreamsampleError, OSError) as error:
-        print(f"streamsample: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return code
+    return running.guarded(partial(getattr(commands, args.command), args))

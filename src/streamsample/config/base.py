@@ -22,14 +22,14 @@ from streamsample.records.values import Label, shown, text
 
 PERIODS = {"minute": times.MINUTE, "hour": times.HOUR, "day": times.DAY, "week": 7 * times.DAY}
 _DURATION_PART = r"(\d+(?:\.\d+)?) ?(ms|[smhdw]) ?"
-_SECRET_KEYS = ("url", "password")
+_SECRET = re.compile(r"://|^(kafka|redis|registry)\b(?!\.(client|shards|se\w+|sasl_mechanism) )")
 
 
 class SettingError(ConfigError, ValueError):
     """About one key. Without a value, the key itself is what is wrong or missing."""
 
     def __init__(self, key: str, problem: str, value: object = None) -> None:
-        hidden = value is None or key.endswith(_SECRET_KEYS) or "://" in shown(value)
+        hidden = value is None or bool(_SECRET.search(f"{key} {shown(value)}"))
         super().__init__(f"{key} {problem}" if hidden else f"{key} = {shown(value)} {problem}")
         self.key, self.problem, self.value = key, problem, value
 

@@ -4,37 +4,20 @@ import json
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import Field, PrivateAttr, SecretStr, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
-from streamsample.config.base import Name, Period, Section, SettingError, choices
+from streamsample.config.base import Name, Section, SettingError, choices
 from streamsample.config.samples import Sample
-from streamsample.config.sources import Events, Place, Reading
+from streamsample.config.servers import Kafka, Monitoring, Redis, Registry, Server
+from streamsample.config.sources import Events, Outputs, Reading
 from streamsample.config.tasks import Feedback, Task
 from streamsample.errors import ConfigError
-from streamsample.records.fields import is_within
-from streamsample.records.times import SECOND
+from streamsample.records.rows import FEEDBACK
 
 ENV_PREFIX = "STREAMSAMPLE_"
 LABELLED_FIELDS = ("label", "state", "source")
-
-
-class Kafka(Section):
-    bootstrap: str
-    client: Literal["kafka-python"] = "kafka-python"
-    session_timeout: Period = 30 * SECOND
-
-
-class Redis(Section):
-    url: SecretStr | None = None
-    shards: Annotated[int, Field(ge=1, le=1024)] = 1
-
-    @model_validator(mode="after")
-    def _known_scheme(self) -> Self:
-        if self.url and not self.url.get_secret_value().startswith(("redis://", "rediss://", "unix://")):
-            raise SettingError("url", "should start with redis://, rediss:// or unix://")
-        return self
 
 
 class Config(Section):
@@ -42,10 +25,12 @@ class Config(Section):
     seed: int = 0
     kafka: Kafka | None = None
     redis: Redis = Field(default_factory=Redis)
+    registry: Registry | None = None
     events: Events
     samples: dict[Name, Sample] = {}
     tasks: dict[Name, Task] = {}
-    output: Place = Field(default_factory=Place)
+    output: Outputs = Field(default_factory=Outputs)
+    monitoring: Monitoring = Field(default_factory=Monitoring)
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     @classmethod
@@ -53,14 +38,25 @@ class Config(Section):
         """Read the file, with STREAMSAMPLE_SECTION__KEY variables laid over it."""
         try:
             given = tomllib.loads(path.read_text("utf-8-sig"))
-            _override(given)
+            override(given)
             config = cls.parse(given)
         except FileNotFoundError:
             raise ConfigError(f"{path} does not exist; `streamsample demo` writes one to start from") from None
         except (ValueError, ConfigError) as error:
             raise ConfigError(f"{path}: {error}") from None
         config._folder = path.absolute().parent
+        for section, server in config._servers().items():
+            for key, file in server.tls_files().items():
+                if not config.resolve(file).is_file():
+                    raise ConfigError(f'{path}: {section}.{key} = "{file}" does not exist')
+                setattr(server, key, str(config.resolve(file)))
         return config
+
+    def _servers(self) -> dict[str, Server]:
+        return {key: server for key in ("kafka", "redis", "registry") if (server := getattr(self, key))}
+
+    def secrets(self) -> list[str]:
+        return [secret for server in self._servers().values() for secret in server.secrets()]
 
     def resolve(self, path: Path | str) -> Path:
         return self._folder / Path(path).expanduser()
@@ -106,10 +102,7 @@ class Config(Section):
         for key, reading in self.readings().items():
             if not reading.place():
                 raise SettingError(f"{key}.topic", "is required, or else path")
-            used = reading.fields() + (self.event_fields() if reading is self.events else [])
-            for dropped in reading.drop:
-                if needed := next((field for field in used if is_within(field, dropped)), None):
-                    raise SettingError(f"{key}.drop", f'removes "{needed}", which is in use', dropped)
+        self.events.refuse_dropping(self.events.fields() + self.event_fields(), "events")
         for key, place in {**self.readings(), "output": self.output}.items():
             if place.topic and not self.kafka:
                 raise SettingError(f"{key}.topic", "needs kafka.bootstrap", place.topic)
@@ -119,13 +112,16 @@ class Config(Section):
             if sample.of is not None and sample.of not in self.tasks:
                 problem = f"is not a task; {choices(sample.of, self.tasks)}"
                 raise SettingError(f"samples.{name}.of", problem, sample.of)
+            # Feedback and answers each stand for the whole traffic; mixed unasked, they would count it twice.
+            if sample.of in self.feedbacks() and "source" not in sample.fields():
+                sample.where = sample.where | {"source": frozenset({FEEDBACK})}
         for name, task in self.tasks.items():
             if ":" in task.model and not self.events.features:
                 raise SettingError(f"tasks.{name}.model", "needs events.features", task.model)
         return self
 
 
-def _override(given: dict[str, Any]) -> None:
+def override(given: dict[str, Any]) -> None:
     for variable, value in os.environ.items():
         *sections, key = variable.removeprefix(ENV_PREFIX).lower().split("__")
         if not variable.startswith(ENV_PREFIX) or (sections or [key])[0] not in Config.model_fields:

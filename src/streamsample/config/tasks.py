@@ -18,7 +18,6 @@ from streamsample.config.base import (
 )
 from streamsample.config.sources import Reading
 from streamsample.errors import RecordError
-from streamsample.records.fields import is_within
 from streamsample.records.labels import LabelReader
 from streamsample.records.times import DAY, span
 from streamsample.records.values import Label
@@ -58,8 +57,8 @@ class Feedback(Reading):
             self.time_format = self.time_format or events.time_format
         elif not self.id:
             raise SettingError(f"{key}.id", "is required: the field that names a label's event")
-        # An event file that is its own feedback may well drop the label from its events.
-        self.drop += [gone for gone in events.drop if not any(is_within(field, gone) for field in self.fields())]
+        self.refuse_dropping(self.fields(), key)
+        self.drop = list(dict.fromkeys(self.drop + events.drop))
         if self.is_row_ordered() != events.is_row_ordered():
             lacking = key if self.is_row_ordered() else "events"
             raise SettingError(f"{lacking}.time", "is required: a window compares the times of both sides")

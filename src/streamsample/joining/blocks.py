@@ -32,6 +32,7 @@ class LabelBlock(Struct, array_like=True, tag=1, gc=False):
     times: list[int]
     payloads: Sequence[bytes]
     values: list[Label | None]
+    digests: list[int]
 
 
 Block = EventBlock | LabelBlock

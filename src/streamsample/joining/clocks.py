@@ -4,10 +4,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from streamsample.joining.blocks import Agenda
 
-NEVER = -(2**62)
+NEVER, FOREVER = -(2**62), 2**62
 
 
 class Position(Struct, omit_defaults=True, frozen=True):
@@ -18,6 +19,14 @@ class Position(Struct, omit_defaults=True, frozen=True):
     earliest: int | None = None
     lag: int | None = None
     confirmed: int = NEVER  # the wall time up to which everything written has been read
+    lost: int = 0  # offsets that were deleted unread
+    # Records up to these times may have been deleted unread. FOREVER until the next record shows the time.
+    trimmed_until: int = NEVER  # before reading began
+    lost_until: int = NEVER  # since then
+
+    def with_gaps_ended(self, time: int) -> "Position":
+        gaps = {gap: time for gap in ("trimmed_until", "lost_until") if getattr(self, gap) == FOREVER}
+        return replace(self, **gaps)
 
 
 def source_clock(partitions: Collection[Position]) -> int:
@@ -30,6 +39,15 @@ def newest(partitions: Collection[Position]) -> int:
 
 def earliest(partitions: Collection[Position]) -> int | None:
     return min((partition.earliest for partition in partitions if partition.earliest is not None), default=None)
+
+
+def covered_since(partitions: Collection[Position], whole_window: int) -> int | None:
+    """The earliest end of a window that a source's silence says anything about. Where older records have been
+    deleted, as by retention, the whole window must come after them."""
+    first = earliest(partitions)
+    return (
+        None if first is None else max(first, *(partition.trimmed_until + whole_window + 1 for partition in partitions))
+    )
 
 
 def confirmed(partitions: Collection[Position]) -> int:

@@ -11,7 +11,7 @@ from streamsample.config.tasks import Feedback, Task
 from streamsample.joining.blocks import Block, Codec, EventBlock, LabelBlock, Parcel
 from streamsample.joining.rules import Rules
 from streamsample.records.batch import Batch, compound
-from streamsample.records.feedback import LABEL_KEY
+from streamsample.records.feedback import DIGEST_KEY, LABEL_KEY
 from streamsample.records.values import Floats, numbers
 from streamsample.sampling.hashing import hashes, salt, uniforms
 
@@ -67,10 +67,11 @@ class Intake:
         bar = 1.0 if self._feedback.hold_by else self._feedback.hold
         held = np.flatnonzero(self._draws(batch.ids) < bar)
         packed = Packed(+Counter(not_held=len(batch) - len(held)), example_keys=batch.ids[:3])
-        values = batch.column(LABEL_KEY)
+        values, digests = batch.column(LABEL_KEY), batch.column(DIGEST_KEY)
         for shard, rows in self._by_shard(batch, batch.ids, held):
             times, payloads = batch.times[rows].tolist(), _take(batch.payloads, rows)
-            self._cut(packed, shard, LabelBlock(_take(batch.ids, rows), times, payloads, _take(values, rows)))
+            whole = LabelBlock(_take(batch.ids, rows), times, payloads, _take(values, rows), _take(digests, rows))
+            self._cut(packed, shard, whole)
         return packed
 
     def surely_held(self, keys: Sequence[str]) -> list[bool]:
@@ -122,7 +123,7 @@ class Intake:
                 due = whole.times[start] + rules.closes_after
                 parcels.append(Parcel(self.codec.pack(events), "closing", due, listed_under, looks_for, repeats))
             else:
-                data = self.codec.pack(LabelBlock(*shared, whole.values[part]))
+                data = self.codec.pack(LabelBlock(*shared, whole.values[part], whole.digests[part]))
                 due = whole.times[start] + rules.unmatched_after
                 parcels.append(Parcel(data, "retiring", due, listed_under, looks_for, False))
 

@@ -25,7 +25,7 @@ class Evidence(NamedTuple):
     """One label. Two are the same if their time and record are."""
 
     time: int
-    record: bytes
+    digest: int
     value: Label | None  # None stands for the delay
 
 

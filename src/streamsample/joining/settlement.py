@@ -171,7 +171,7 @@ class Settlement:
         for number, row in labels:
             block = self._blocks[number]
             assert isinstance(block, LabelBlock)
-            copies[Evidence(block.times[row], block.payloads[row], block.values[row])].append((number, row))
+            copies[Evidence(block.times[row], block.digests[row], block.values[row])].append((number, row))
         evidence = sorted(copies, key=lambda label: label.time)
         times = [label.time for label in evidence]
         matched: set[int] = set()

@@ -1,6 +1,5 @@
-"""What cannot be replayed from traffic: the picks of closed rounds, and people's answers."""
+"""What cannot be replayed from traffic: the picks of closed rounds, people's answers, and a pipeline's history."""
 
-import msgspec
 from msgspec import Struct
 
 from streamsample.records.rows import ANSWER, LabelledRow, QueueRow
@@ -65,4 +64,15 @@ class Answer(Struct, tag="answer"):
         )
 
 
-decode_entry = msgspec.json.Decoder(Pick | Answer).decode
+class Start(Struct, tag="start"):
+    """A pipeline, named by `id`, has begun. If Redis later has no state for it, that state was lost."""
+
+    id: str
+
+
+class Reset(Struct, tag="reset"):
+    id: str
+    generation: int
+
+
+JournalEntry = Pick | Answer | Start | Reset

@@ -23,13 +23,16 @@ class Schedule:
     budget: Budget
     flag_cap: Budget
     length: int
+    by_arrival: bool = False  # a file without times has only the wall clock to spend its budget by
 
     @classmethod
     def of(cls, queue: Queue, row_ordered: bool = False) -> "Schedule":
         budget = queue.budget
         # A file without times has no nights to cover: it spends a period's budget in one round.
         items = min(budget.items, MAX_ROUND_ITEMS) if row_ordered else USUAL_ROUND_ITEMS
-        return cls(budget, queue.flag_cap or budget, queue.round or -(-items * budget.period // budget.items))
+        return cls(
+            budget, queue.flag_cap or budget, queue.round or -(-items * budget.period // budget.items), row_ordered
+        )
 
     @property
     def capacity(self) -> int:

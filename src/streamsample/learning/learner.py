@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streamsample.config.pipeline import Config
 from streamsample.config.sources import Events
 from streamsample.config.tasks import Task
 from streamsample.errors import RecordError
@@ -68,6 +69,18 @@ class Learner:
         self._targets_seen: set[int] = set()
         if self.has_model and model != "default":
             _ = self._model  # a wrong name should fail at the start
+
+    @classmethod
+    def of(cls, config: Config, name: str) -> "Learner":
+        task, events = config.tasks[name], config.events
+        return cls(
+            task=task,
+            seed=config.seed,
+            folder=config.resolve("."),
+            features=events.features,
+            categorical=events.categorical,
+            model=task.model,
+        )
 
     @cached_property
     def _model(self) -> "Model":

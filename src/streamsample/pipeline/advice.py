@@ -1,6 +1,6 @@
 """What in a status calls for the user's attention, and what to do about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from streamsample.config.pipeline import Config
 from streamsample.config.tasks import Feedback
@@ -21,8 +21,14 @@ def warnings(config: Config, report: Report) -> dict[str, str]:
             found |= _about_join(name, config.feedbacks()[name], task["join"], report["sources"])
         if task["queue"] and (task["queue"]["model"] or "").startswith("failing"):
             found[f"model:{name}"] = f"{name}: the model is {task['queue']['model']}"
+        if task["queue"] and task["queue"]["unusable_scores"]:
+            found[f"scores:{name}"] = f"{name}: production's probabilities are missing or not from 0 to 1"
+    if report["balanced"] is False:
+        found["books"] = "the books do not balance; `status --json` has the counts"
     if config.events.topic:
-        found |= _about_memory(config, report)
+        joins = {name: task["join"] for name, task in report["tasks"].items() if task["join"]}
+        needs = {name: join["projected_bytes"] or 0 for name, join in joins.items()}
+        found |= memory_advice(config, needs, report["memory"]["limit"])
     return found
 
 
@@ -38,13 +44,21 @@ def _about_records(config: Config, report: Report) -> Advice:
                 f"dead:{name}",
                 f"{name}: {dead:,} records are dead letters; the last: {source['last_dead_letter']}",
             )
+        if source["lost"]:
+            yield f"lost:{name}", f"{name}: Kafka deleted {source['lost']:,} records before they were read"
         if source["read"] and source["counts"].get("filtered") == source["read"]:
             yield f"filtered:{name}", f"{name}: `where` has filtered out all {source['read']:,} records"
     events = report["sources"]["events"]
-    for field in config.event_fields() if events["counts"].get("accepted") else ():
+    for field in config.event_fields() + config.events.drop if events["counts"].get("accepted") else ():
         if field not in events["fields_seen"]:
             yield f"field:{field}", f'no event so far has a value for "{field}"; is that its name?'
+    span = (
+        times.from_iso(events["clock"]) - times.from_iso(events["first"]) if events["clock"] and events["first"] else 0
+    )
     for name, counts in report["samples"].items():
+        sample = config.samples[name]
+        if sample.size and not sample.retention and (kept := sample.kept_for()) and span > kept:
+            yield f"retention:{name}", f"samples.{name} keeps the last {times.span(kept)} only; set its retention"
         if bad := counts.get("bad_weight"):
             yield (
                 f"weight:{name}",
@@ -69,8 +83,8 @@ def _about_join(name: str, feedback: Feedback, join: Report, sources: Report) ->
     if uncovered := events.get(rules.UNCOVERED):
         yield (
             f"uncovered:{name}",
-            f"{name}: {uncovered:,} events have no default, as their windows ended before the first label "
-            f"({source['first'] or 'none yet'}). If the source covers an earlier time, give that as {key}.since",
+            f"{name}: {uncovered:,} events have no default, as the labels do not reach back to their windows "
+            f"(the first: {source['first'] or 'none yet'}). If the source covers them, set {key}.since",
         )
     event_clock, label_clock = sources["events"]["clock"], source["clock"] or sources["events"]["first"]
     silence = times.from_iso(event_clock) - times.from_iso(label_clock) if event_clock and label_clock else 0
@@ -83,9 +97,8 @@ def _about_join(name: str, feedback: Feedback, join: Report, sources: Report) ->
         )
 
 
-def _about_memory(config: Config, report: Report) -> Advice:
-    needs = {name: task["join"]["projected_bytes"] or 0 for name, task in report["tasks"].items() if task["join"]}
-    limit, total = report["memory"]["limit"], sum(needs.values())
+def memory_advice(config: Config, needs: Mapping[str, int], limit: int) -> Advice:
+    total = sum(needs.values())
     for name, need in needs.items():
         if limit and need and total > _MEMORY_SHARE * limit:
             fitting = config.feedbacks()[name].hold * 0.9 * _MEMORY_SHARE * limit / total

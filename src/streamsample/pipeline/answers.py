@@ -4,18 +4,17 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
-
 from streamsample.errors import RecordError
-from streamsample.labelling.journal import Answer, Vote, decode_entry
+from streamsample.labelling.journal import Answer, JournalEntry, Vote
 from streamsample.pipeline.results import flush, open_desk, written
 from streamsample.pipeline.session import Session
 from streamsample.records import times
 from streamsample.records.labels import LabelReader
 from streamsample.records.parsing import parse
-from streamsample.records.rows import QueueRow, lines
+from streamsample.records.rows import QueueRow, decoded, lines
 from streamsample.records.values import is_blank, shown, text
-from streamsample.transport.tables import read_rows
+from streamsample.transport.files.csv_rows import Columns
+from streamsample.transport.files.tables import read_rows
 
 
 @dataclass(slots=True)
@@ -58,7 +57,7 @@ def _read_votes(
     """By item and annotator: the last answer in the file, and its row's number."""
     read, now, votes = LabelReader(classes), times.now(), {}
     verbatim = ["id", "annotator", *(["label"] if classes else [])]
-    for number, row in enumerate(read_rows(path, ["id", "label"], ["annotator"], verbatim), 1):
+    for number, (row, _) in enumerate(read_rows(path, Columns(["id", "label"], ["annotator"], verbatim)), 1):
         try:
             record = {key.strip().lower(): value for key, value in parse(row)[0].items()}
             if is_blank(record.get("label")):
@@ -80,9 +79,9 @@ def _read_votes(
 
 def _from_output(session: Session, task: str, ids: Collection[str]) -> dict[str, Answer]:
     """Items that have expired from Redis. An answer has been paid for, however late it is."""
-    items = map(msgspec.json.Decoder(QueueRow).decode, written(session, "queue"))
+    items = decoded(written(session, "queue"), QueueRow)
     found = {item.id: Answer(item.id, item, []) for item in items if item.task == task and item.id in ids}
-    for entry in map(decode_entry, session.output.read("journal")):
+    for entry in decoded(session.output.read("journal"), JournalEntry):
         if isinstance(entry, Answer) and entry.item.task == task and entry.id in ids:
             found[entry.id] = entry
     return found

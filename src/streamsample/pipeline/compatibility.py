@@ -10,10 +10,10 @@ from streamsample.config.pipeline import Config
 from streamsample.errors import ConfigError
 from streamsample.records.times import span
 from streamsample.records.values import shown
-from streamsample.store.shards import Store
+from streamsample.store.shards import Commit, Store
 
 FORMAT = 1
-_READING = ("topic", "id", "time", "time_format", "where", "explode")
+_READING = ("topic", "id", "time", "where", "explode")
 _JOIN = ("on", "window", "late", "grace", "early", "default", "combine", "hold", "hold_by")
 _SAMPLE = ("size", "rate", "of", "where", "by", "max_strata", "weight", "half_life", "every")
 _DURATIONS = ("window", "late", "grace", "early", "half_life", "every")
@@ -24,7 +24,7 @@ class Terms(NamedTuple):
 
     owner: str
     settings: dict[str, Any]
-    renamable: str  # what to give another name, to start that state afresh
+    way_forward: str
 
 
 def _terms(config: Config) -> Iterator[Terms]:
@@ -32,18 +32,22 @@ def _terms(config: Config) -> Iterator[Terms]:
         return {f"{prefix}.{key}": getattr(section, key) for key in keys}
 
     whole = {"seed": config.seed, "redis.shards": config.redis.shards, "output": config.output.place()}
-    yield Terms("events", whole | pick(config.events, "events", _READING), "the pipeline, with a new output")
+    yield Terms(
+        "events", whole | pick(config.events, "events", _READING), "start afresh with another name and a new output"
+    )
     for name, sample in config.samples.items():
-        yield Terms(f"sample:{name}", pick(sample, f"samples.{name}", _SAMPLE), "the sample")
+        yield Terms(
+            f"sample:{name}", pick(sample, f"samples.{name}", _SAMPLE), f"run `streamsample reset sample {name}`"
+        )
     for name, task in config.tasks.items():
-        key = f"tasks.{name}"
+        key, reset = f"tasks.{name}", f"run `streamsample reset task {name}`"
         own = pick(task, key, ("classes", "where"))
         if task.queue:
-            yield Terms(f"queue:{name}", own, "the task")
+            yield Terms(f"queue:{name}", own, reset)
         if feedback := task.feedback:
-            yield Terms(f"held-events:{name}", own | pick(feedback, f"{key}.feedback", _JOIN), "the task")
+            yield Terms(f"held-events:{name}", own | pick(feedback, f"{key}.feedback", _JOIN), reset)
             labels = pick(feedback, f"{key}.feedback", (*_READING, *_JOIN, "label"))
-            yield Terms(f"held-labels:{name}", whole | own | labels, "the task")
+            yield Terms(f"held-labels:{name}", whole | own | labels, reset)
 
 
 def _encoded(terms: Terms) -> bytes:
@@ -54,6 +58,8 @@ def check(config: Config, store: Store) -> None:
     stored = store.client.hgetall(store.home.key("terms"))
     if (found := int(stored.get(b"format", FORMAT))) != FORMAT:
         raise ConfigError(f'the state of "{config.name}" has format {found}, and this version reads {FORMAT}')
+    if unfinished := stored.get(b"resetting"):
+        raise ConfigError(f"a reset was cut short; run `streamsample reset {unfinished.decode()}` again")
     for terms in _terms(config):
         old = msgspec.json.decode(stored.get(terms.owner.encode(), b"{}"))
         new = msgspec.json.decode(_encoded(terms))
@@ -62,13 +68,15 @@ def check(config: Config, store: Store) -> None:
             key = changed[0]
             raise ConfigError(
                 f"{key} = {_spelled(key, new[key])} does not fit the stored state, which was made with "
-                f"{_spelled(key, old[key])}. Change it back, or start afresh by renaming {terms.renamable}"
+                f"{_spelled(key, old[key])}. Change it back, or {terms.way_forward}"
             )
 
 
 def record(config: Config, store: Store) -> None:
     current = {terms.owner: _encoded(terms) for terms in _terms(config)}
-    store.client.hset(store.home.key("terms"), mapping={"format": FORMAT, **current})
+    commit = Commit(store.home)
+    commit.put(store.home.key("terms"), {"format": FORMAT, **current})
+    commit.apply()
 
 
 def _only_adds_classes(key: str, old: dict[str, Any], new: dict[str, Any]) -> bool:

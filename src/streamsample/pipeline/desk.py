@@ -16,11 +16,11 @@ from streamsample.errors import ConfigError, StaleCommitError
 from streamsample.joining import clocks
 from streamsample.joining.clocks import Position
 from streamsample.joining.settlement import Change
-from streamsample.labelling.journal import Answer, Pick, Round, decode_entry
+from streamsample.labelling.journal import Answer, JournalEntry, Pick, Round
 from streamsample.labelling.rounds import Schedule
 from streamsample.pipeline.teaching import Teacher
 from streamsample.records import times
-from streamsample.records.rows import ANSWER, QueueRow, lines
+from streamsample.records.rows import ANSWER, QueueRow, decoded, lines
 from streamsample.store import outbox
 from streamsample.store.queues import Progress, QueueStore
 from streamsample.store.shards import Commit, Store
@@ -68,7 +68,11 @@ class Desk:
             rows, offset = self._output.journal_after(progress.journal_offset)
             if offset == progress.journal_offset:
                 return
-            entries = [entry for entry in map(decode_entry, rows) if entry.item.task == self.task]
+            entries = [
+                entry
+                for entry in decoded(rows, JournalEntry)
+                if isinstance(entry, Pick | Answer) and entry.item.task == self.task
+            ]
             commit = Commit(self.queue.shard)
             picks, served = _first_picks(entries, progress)
             self.queue.serve(commit, picks, self.settings.expire)
@@ -98,9 +102,11 @@ class Desk:
 
     def _is_over(self, start: int, positions: Collection[Position]) -> bool:
         end = self.schedule.end(start)
+        is_read = all(position.lag == 0 for position in positions)
+        if self.schedule.by_arrival:
+            return is_read and start <= times.now()
         if end <= clocks.source_clock(positions):
             return True
-        is_read = all(position.lag == 0 for position in positions)
         nothing_follows = is_read if self._events_end else end <= clocks.confirmed(positions)
         # A round that holds only latecomers has not begun; closing it would spend the future's budget.
         return nothing_follows and start <= clocks.newest(positions)

@@ -1,27 +1,30 @@
 """Reads one source and commits each batch together with its positions."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from streamsample.errors import StaleCommitError
+from streamsample.errors import GapError, ServerError, StaleCommitError
 from streamsample.joining import clocks
-from streamsample.joining.clocks import NEVER, Position
-from streamsample.pipeline.stages import Stage
+from streamsample.joining.clocks import FOREVER, NEVER, Position
+from streamsample.pipeline.stages import Commits, Ledger, Stage
 from streamsample.records import times
 from streamsample.records.batch import Chunk
 from streamsample.records.breaker import Breaker
-from streamsample.records.decoder import NO_TIME, Decoded, Decoder
+from streamsample.records.decoder import NO_TIME, Decoded, Decoder, OversizedError
 from streamsample.store.positions import Track, read_tracks
-from streamsample.store.shards import Commit, Shard, Store
+from streamsample.store.shards import TAKEN, Commit, Shard, Store
 from streamsample.transport.base import Partition, Source
 
+log = logging.getLogger(__name__)
 _MAX_RECORDS = 5000
-_MAX_WORK = 20_000  # about as many microseconds for which a commit may keep Redis to itself
+_MAX_WORK = 12_000  # about as many microseconds for which a commit may keep Redis to itself
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +40,13 @@ class Reader:
     def tracks(self) -> list[Track]:
         return [track for stage in self.stages for track in stage.tracks]
 
+    def plan(self, decoded: Decoded, records: int, commits: Commits) -> None:
+        for stage in self.stages:
+            if due := [track for track in stage.tracks if track in commits]:
+                stage.plan(decoded, commits)
+            for track in due:
+                commits[track].count(track.stage, {TAKEN: records if isinstance(stage, Ledger) else len(decoded.batch)})
+
 
 class Checkpoint(NamedTuple):
     """A partition read up to `end` has nothing left from before `wall`, when its source had reached `newest`."""
@@ -46,39 +56,68 @@ class Checkpoint(NamedTuple):
     newest: Mapping[Track, int]
 
 
+class Pace(NamedTuple):
+    """What one partition may do for now."""
+
+    is_held: bool = False
+    may_overfill: bool = False  # go on even if Redis is full
+
+
 class Feed:
-    def __init__(self, store: Store, source: Source, readers: Sequence[Reader]) -> None:
-        self._store, self.source = store, source
+    def __init__(self, store: Store, source: Source, readers: Sequence[Reader], skip_gaps: bool = False) -> None:
+        self._store, self.source, self._skip_gaps = store, source, skip_gaps
         self._readers: dict[str, list[Reader]] = defaultdict(list)
         for reader in readers:
             self._readers[reader.stream].append(reader)
-        self.tracks = {stream: [t for r in own for t in r.tracks] for stream, own in self._readers.items()}
+        self._tracks = {stream: [t for r in own for t in r.tracks] for stream, own in self._readers.items()}
         self._known: dict[Partition, dict[Track, Position]] = {}  # of owned partitions: as last committed
         self._ends: Mapping[Partition, int] = {}
         self._newest: Mapping[Track, int] = {}
         self._checkpoints: dict[Partition, Checkpoint] = {}
+        self._waiting_since: dict[Partition, float] = {}
         self._batch_size = _MAX_RECORDS
+        self.records_read: Counter[str] = Counter()  # by this process, per stream
 
-    def step(self) -> bool:
-        """Returns whether anything was read."""
+    def step(self, pace: Callable[[Partition, int], Pace] = lambda *_: Pace()) -> bool:
+        """`pace` is asked about each partition, with its clock. Returns whether anything was read."""
+        paces = {}
         for partition, offset in self.source.positions().items():
             if offset is None or partition not in self._known:
                 self._resume(partition)
+            paces[partition] = pace(partition, clocks.source_clock(self._known[partition].values()))
+        self.source.hold_back({partition for partition, own in paces.items() if own.is_held})
         chunks = self.source.poll()
         for chunk in chunks:
+            partition = Partition(chunk.stream, chunk.partition)
             try:
-                self._take(chunk)
+                self._take(partition, chunk, paces.get(partition, Pace()))
             except StaleCommitError:
-                self._start_over(Partition(chunk.stream, chunk.partition))
+                self.start_over(partition)
+        self._note_waits(paces, chunks)
         return bool(chunks)
+
+    def idle(self) -> None:
+        """Stay in the group, and read nothing."""
+        self.start_over(*self._known)
+        self._waiting_since = {}
+        self.source.hold_back(self.source.positions())
+        self.source.poll()
+
+    def start_over(self, *partitions: Partition) -> None:
+        """Trust nothing that was remembered of these partitions; the next step resumes them from the store."""
+        for partition in partitions:
+            self._known.pop(partition, None)
+            self._checkpoints.pop(partition, None)
+        self._newest = {}
+        self._store.went_stale()
 
     def confirm(self) -> None:
         """Ask where the partitions end. Those that have no lag move their clocks up to their source's."""
         # From the time before: a producer's batches for other partitions may still have been in flight.
-        newest, wall = self._newest, times.now()
-        self._newest = {track: clocks.newest(stored.values()) for track, stored in self.stored().items()}
+        newest, wall, stored = self._newest, times.now(), self.stored()
+        self._newest = {track: clocks.newest(own.values()) for track, own in stored.items()}
         self._ends = ends = self.source.ends()
-        self._register()
+        self._register(stored)
         owned = {p: at for p, at in self.source.positions().items() if at is not None and p in self._known}
         self._checkpoints = {p: checkpoint for p, checkpoint in self._checkpoints.items() if p in owned}
         for partition, offset in owned.items():
@@ -86,70 +125,77 @@ class Feed:
             checkpoint = latest if offset >= latest.end else self._checkpoints.setdefault(partition, latest)
             if offset >= checkpoint.end:
                 self._checkpoints[partition] = latest
-                self._pass(partition, offset, checkpoint)
+            self._refresh(partition, offset, checkpoint)
         self.source.acknowledge(owned)
 
     def stored(self) -> dict[Track, dict[int, Position]]:
-        return read_tracks(track for tracks in self.tracks.values() for track in tracks)
+        return read_tracks(track for tracks in self._tracks.values() for track in tracks)
 
-    def clocks(self) -> Iterator[tuple[Partition, int]]:
-        for partition in self.source.positions().keys() & self._known.keys():
-            yield partition, clocks.source_clock(self._known[partition].values())
+    def stalled_for(self) -> float:
+        """The most seconds for which a partition has had records, and leave to read them, and given none."""
+        return time.monotonic() - min(list(self._waiting_since.values()), default=time.monotonic())
 
-    def _register(self) -> None:
-        for track, stored in self.stored().items():
-            if new := [p.number for p in self._ends if track in self.tracks[p.stream] and p.number not in stored]:
+    def _note_waits(self, paces: Mapping[Partition, Pace], chunks: Sequence[Chunk]) -> None:
+        moved, positions = {(chunk.stream, chunk.partition) for chunk in chunks}, self.source.positions()
+        self._waiting_since = {
+            partition: self._waiting_since.get(partition, time.monotonic())
+            for partition, pace in paces.items()
+            if not pace.is_held and partition not in moved
+            if (positions.get(partition) or 0) < self._ends.get(partition, 0)
+        }
+
+    def _register(self, stored: Mapping[Track, Mapping[int, Position]]) -> None:
+        for track, own in stored.items():
+            if new := [p.number for p in self._ends if track in self._tracks[p.stream] and p.number not in own]:
                 track.register(new)
 
     def _resume(self, partition: Partition) -> None:
         """Go to the lowest stored position; tracks that are further on skip what they have had."""
+        self._known.pop(partition, None)
         if partition not in self._ends:
-            self._ends = {**self.source.ends()}
-            self._ends.setdefault(partition, 0)
-        self._register()
-        known = {track: at[partition.number] for track, at in read_tracks(self.tracks[partition.stream]).items()}
+            self._ends = {partition: 0, **self.source.ends()}
+        self._register(self.stored())
+        known = {track: at[partition.number] for track, at in read_tracks(self._tracks[partition.stream]).items()}
         offsets = [position.offset for position in known.values()]
         if stored := [offset for offset in offsets if offset is not None]:
-            self.source.seek(partition, min(stored))  # which fails if records are missing
+            try:
+                self.source.seek(partition, min(stored))
+            except GapError as gap:
+                if not self._skip_gaps:
+                    raise ServerError(f"{gap}; to go on without them, use `streamsample run --skip-gaps`") from None
+                log.warning("%s; going on without them", gap)
+                offsets.append(None)
         if None in offsets:
             self.source.seek(partition, None)
         self._known[partition] = known
 
-    def _start_over(self, partition: Partition) -> None:
-        del self._known[partition]
-        self._checkpoints.pop(partition, None)
-        self._newest = {}
-        self._store.went_stale()
-
-    def _take(self, chunk: Chunk) -> None:
-        partition = Partition(chunk.stream, chunk.partition)
+    def _take(self, partition: Partition, chunk: Chunk, pace: Pace) -> None:
         starts = {position.offset for position in self._known[partition].values()}
         cuts = sorted(offset for offset in starts if offset is not None and chunk.start < offset < chunk.stop)
         for start, stop in pairwise([chunk.start, *cuts, chunk.stop]):
             while start < stop:
                 part = chunk.between(start, stop).first(self._batch_size)
-                if self._commit(partition, part):
+                if self._commit(partition, part, _Commits(needs_room=not pace.may_overfill)):
                     start = part.stop
+                    self.records_read[partition.stream] += len(part.values)
 
-    def _commit(self, partition: Partition, chunk: Chunk) -> bool:
-        """False, with the batch size lowered, if the batch would keep Redis busy for too long."""
-        known, commits = self._known[partition], _Commits()
-        lag = max(0, self._ends.get(partition, 0) - chunk.stop)
+    def _commit(self, partition: Partition, chunk: Chunk, commits: "_Commits") -> bool:
+        """False, with the batch size lowered, if the batch is too large to hold or would keep Redis busy too long."""
+        known, lag = self._known[partition], max(0, self._ends.get(partition, 0) - chunk.stop)
         moved: dict[Track, Position] = {}
         batches = []
         for reader in self._readers[partition.stream]:
-            due = {t: commits[t.shard] for t in reader.tracks if (known[t].offset or 0) <= chunk.start}
-            if not due:
-                continue
-            decoded = reader.decoder.decode(chunk)
-            batches.append((reader, decoded))
-            moved |= {track: _advanced(known[track], decoded, chunk.stop, lag) for track in due}
-            for stage in reader.stages:
-                if any(track in due for track in stage.tracks):
-                    stage.plan(decoded, due)
+            if due := {t: commits[t.shard] for t in reader.tracks if (known[t].offset or 0) <= chunk.start}:
+                try:
+                    batches.append((reader, decoded := reader.decoder.decode(chunk, bounded=True)))
+                except OversizedError as error:
+                    self._batch_size = error.fitting
+                    return False
+                moved |= {track: _advanced(known[track], chunk, decoded, lag) for track in due}
+                reader.plan(decoded, len(chunk.values), due)
         work = max((commit.work for commit in commits.values()), default=0)
         if work > _MAX_WORK and len(chunk.values) > 1:
-            self._batch_size = max(1, len(chunk.values) * _MAX_WORK // (2 * work))
+            self._batch_size = max(1, len(chunk.values) * _MAX_WORK * 3 // (4 * work))
             return False
         if 2 * work < _MAX_WORK:
             self._batch_size = min(_MAX_RECORDS, 2 * self._batch_size)
@@ -160,22 +206,19 @@ class Feed:
         self._move(partition, moved, commits)
         return True
 
-    def _pass(self, partition: Partition, offset: int, checkpoint: Checkpoint) -> None:
-        lag = max(0, self._ends.get(partition, 0) - offset)
-        moved = {
-            track: replace(
-                old,
-                offset=max(offset, old.offset or 0),
-                clock=max(old.clock, checkpoint.newest.get(track, NEVER)),
-                lag=lag,
-                confirmed=checkpoint.wall,
-            )
-            for track, old in self._known[partition].items()
-        }
+    def _refresh(self, partition: Partition, offset: int, checkpoint: Checkpoint) -> None:
+        moved, lag = {}, max(0, self._ends.get(partition, 0) - offset)
+        for track, old in self._known[partition].items():
+            new = replace(_arrived_at(old, offset), lag=lag)
+            if offset >= checkpoint.end:
+                clock = max(old.clock, checkpoint.newest.get(track, NEVER))
+                new = replace(new.with_gaps_ended(checkpoint.wall), clock=clock, confirmed=checkpoint.wall)
+            if new != old:
+                moved[track] = new
         try:
-            self._move(partition, moved, _Commits())
+            self._move(partition, moved, _Commits(needs_room=False))
         except StaleCommitError:
-            self._start_over(partition)
+            self.start_over(partition)
 
     def _move(self, partition: Partition, moved: Mapping[Track, Position], commits: "_Commits") -> None:
         known = self._known[partition]
@@ -189,14 +232,26 @@ class Feed:
 
 
 class _Commits(dict[Shard, Commit]):
+    def __init__(self, needs_room: bool) -> None:
+        self._needs_room = needs_room
+
     def __missing__(self, shard: Shard) -> Commit:
-        commit = self[shard] = Commit(shard)
+        commit = self[shard] = Commit(shard, self._needs_room)
         return commit
 
 
-def _advanced(old: Position, decoded: Decoded, offset: int, lag: int) -> Position:
-    moments = decoded.clock_times[decoded.clock_times != NO_TIME]
-    if not len(moments):
-        return replace(old, offset=offset, lag=lag)
+def _arrived_at(old: Position, offset: int) -> Position:
+    """Reading goes on from `offset`. If that is past the position, the records between were deleted."""
+    if old.offset is None:
+        return replace(old, offset=offset, trimmed_until=FOREVER if offset else NEVER)
+    if offset > old.offset:
+        return replace(old, offset=offset, lost=old.lost + offset - old.offset, lost_until=FOREVER)
+    return old
+
+
+def _advanced(old: Position, chunk: Chunk, decoded: Decoded, lag: int) -> Position:
+    new = replace(_arrived_at(old, chunk.start), offset=chunk.stop, lag=lag)
+    if not len(moments := decoded.clock_times[decoded.clock_times != NO_TIME]):
+        return new
     earliest = int(moments.min(initial=moments[0] if old.earliest is None else old.earliest))
-    return replace(old, offset=offset, lag=lag, clock=int(moments.max(initial=old.clock)), earliest=earliest)
+    return replace(new.with_gaps_ended(int(moments[0])), clock=int(moments.max(initial=old.clock)), earliest=earliest)

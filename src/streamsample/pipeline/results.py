@@ -1,27 +1,36 @@
 """Reads what the pipeline has made: samples, open items and labelled rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
+from streamsample.labelling.journal import JournalEntry, Pick
 from streamsample.pipeline.desk import Desk
 from streamsample.pipeline.samples import StoredSample
 from streamsample.pipeline.session import Session
 from streamsample.pipeline.teaching import Teacher
-from streamsample.records import times
+from streamsample.records import fields, times
+from streamsample.records.parsing import loads
 from streamsample.records.rows import (
+    ANSWER,
     DEFAULTED,
     WITHDRAWN,
     Channel,
     LabelledRow,
     QueueRow,
+    Row,
     SampleRow,
+    decoded,
     in_time_order,
     keep_latest,
 )
 from streamsample.sampling import rows as sample_rows
 from streamsample.sampling.design import Design
 from streamsample.store import outbox
+
+WithEvent = TypeVar("WithEvent", LabelledRow, QueueRow, SampleRow)
 
 
 def open_desk(session: Session, task: str) -> Desk:
@@ -50,31 +59,57 @@ def sample(
 ) -> list[SampleRow]:
     design = Design(name, session.config.sample(name), session.config.seed)
     if design.settings.rate is None:
-        return sample_rows.read(design, StoredSample(session.store, design).parts(), since, until, merge)
-    latest: dict[object, SampleRow] = {}
-    for row in map(msgspec.json.Decoder(SampleRow).decode, written(session, "samples")):
-        if row.sample == name:
-            keep_latest(latest, (row.id, row.source), row)
-    standing = (row for row in latest.values() if row.state != WITHDRAWN)
-    return in_time_order(row for row in standing if times.is_between(times.from_iso(row.time), since, until))
+        rows = sample_rows.read(design, StoredSample(session.store, design).parts(), since, until, merge)
+        return _scrubbed(session, rows)
+    own = (row for row in decoded(written(session, "samples"), SampleRow) if row.sample == name)
+    rows = _standing(own, session.store.generation(f"sample:{name}"))
+    return _scrubbed(session, in_time_order(r for r in rows if times.is_between(times.from_iso(r.time), since, until)))
 
 
 def open_items(session: Session, task: str) -> list[QueueRow]:
-    return list(open_desk(session, task).queue.open_items())
+    return _scrubbed(session, list(open_desk(session, task).queue.open_items()))
 
 
 def export(session: Session, task: str, source: str | None = None) -> list[LabelledRow]:
-    """One row per event, in time order. Between sources the later label stands, and a default always yields."""
+    """One row per event, in time order. Between sources the later label stands, and a default always yields.
+
+    The source "queue" is the rounds' picks, whether a person or a natural label answered them.
+    """
     if session.config.task(task).queue:
         open_desk(session, task)
-    latest: dict[tuple[str, str], LabelledRow] = {}
-    for row in map(msgspec.json.Decoder(LabelledRow).decode, written(session, "labelled")):
-        if row.task == task and source in (None, row.source):
-            keep_latest(latest, (row.id, row.source), row)
+    own = (row for row in decoded(written(session, "labelled"), LabelledRow) if row.task == task)
     events: dict[str, LabelledRow] = {}
-    for row in latest.values():
-        if row.state != WITHDRAWN and (other := events.setdefault(row.id, row)) is not row:
+    for row in _standing(own, session.store.generation(f"task:{task}")):
+        if source in (None, "queue", row.source) and (other := events.setdefault(row.id, row)) is not row:
             events[row.id] = max(row, other, key=lambda one: (one.state != DEFAULTED, one.label_time))
             # It would have been here by the likelier route alone.
             events[row.id].probability = max(row.probability or 0, other.probability or 0)
-    return in_time_order(events.values())
+    if source == "queue":
+        entries = decoded(session.output.read("journal"), JournalEntry)
+        picks = {e.id: e.item.probability for e in entries if isinstance(e, Pick) and e.item.task == task}
+        answered = (row for row in events.values() if row.id in picks and row.state != DEFAULTED)
+        events = {row.id: replace(row, probability=picks[row.id]) for row in answered}
+    return _scrubbed(session, in_time_order(events.values()))
+
+
+def _standing(rows: Iterable[Row], generation: int) -> list[Row]:
+    """The latest row per id and source. People's answers outlive a reset; other rows do not."""
+    latest: dict[tuple[int, str, object], Row] = {}
+    for row in rows:
+        keep_latest(latest, (row.generation or 0, row.id, row.source), row)
+    current = max([generation, *(key[0] for key in latest)])
+    return [
+        row
+        for (own, *_), row in latest.items()
+        if row.state != WITHDRAWN and (own == current or (isinstance(row, LabelledRow) and row.source == ANSWER))
+    ]
+
+
+def _scrubbed(session: Session, rows: list[WithEvent]) -> list[WithEvent]:
+    """Rows from before a field was added to `drop` still have it."""
+    drop = session.config.events.drop
+    for row in rows if drop else ():
+        event = loads(row.event)
+        if sum(fields.remove(event, field) for field in drop):
+            row.event = msgspec.Raw(msgspec.json.encode(event))
+    return rows

@@ -1,7 +1,7 @@
 """A sample as the pipeline keeps it: reservoirs in Redis or, at a fixed rate, rows in the output."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, compress
 
 import msgspec
 import numpy as np
@@ -10,11 +10,11 @@ from streamsample.config.pipeline import LABELLED_FIELDS
 from streamsample.joining.settlement import Change
 from streamsample.records.batch import Batch
 from streamsample.records.parsing import loads
-from streamsample.records.rows import LabelledRow, SampleRow, withdrawn
+from streamsample.records.rows import ANSWER, FEEDBACK, LabelledRow, SampleRow, withdrawn
 from streamsample.sampling.design import Design, Draw
 from streamsample.sampling.gate import Gate
 from streamsample.sampling.reservoir import Cell, Reservoir
-from streamsample.sampling.rows import sample_row
+from streamsample.sampling.rows import read, sample_row
 from streamsample.store import outbox
 from streamsample.store.reservoirs import Reservoirs
 from streamsample.store.shards import Commit, Store
@@ -32,6 +32,7 @@ class StoredSample:
         capacity = (size := settings.size or 0) + (max(size // 2, _MIN_SPARES) if settings.of else 0)
         self._reservoirs = {shard: Reservoirs(shard, self.owner) for shard in self.shards}
         self._gates = {shard: Gate(capacity, settings.max_strata, settings.kept_for()) for shard in self.shards}
+        self._generation = store.generation(self.owner)
         store.on_stale(*(gate.forget for gate in self._gates.values()))
 
     def offer(self, commit: Commit, batch: Batch) -> None:
@@ -58,8 +59,22 @@ class StoredSample:
     def parts(self) -> Iterator[tuple[Cell, Reservoir]]:
         return chain.from_iterable(stored.read(stored.cells()) for stored in self._reservoirs.values())
 
+    def rows_of(self, event_id: str) -> list[SampleRow]:
+        """Reads only the windows that may have the event."""
+        ids = [f"{source}:{event_id}" for source in (FEEDBACK, ANSWER)] if self.design.settings.of else [event_id]
+        cells = {stored: stored.cells() for stored in self._reservoirs.values()}
+        windows = set()
+        for stored, own in cells.items():
+            places = [(cell, one) for cell in own for one in ids]
+            windows |= {cell[0] for cell, _ in compress(places, stored.holds(places))}
+        parts = (part for stored, own in cells.items() for part in stored.read(c for c in own if c[0] in windows))
+        return [row for row in read(self.design, parts) if row.id == event_id]
+
     def _picked(self, draw: Draw) -> list[SampleRow]:
-        return [sample_row(self.design, *pick) for pick in draw.picks()]
+        rows = [sample_row(self.design, *pick) for pick in draw.picks()]
+        for row in rows if self._generation else ():
+            row.generation = self._generation
+        return rows
 
     def _as_batch(self, timed: Sequence[tuple[int, LabelledRow]]) -> Batch:
         rows = [row for _, row in timed]

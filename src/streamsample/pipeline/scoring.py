@@ -28,14 +28,7 @@ class Scoring:
     def __init__(self, config: Config, task: str, desk: Desk, teacher: Teacher) -> None:
         self._task, self._desk, self._teacher = config.tasks[task], desk, teacher
         self.tracks = [desk.queue.track]
-        self._learner = Learner(
-            task=self._task,
-            features=config.events.features,
-            categorical=config.events.categorical,
-            model=self._task.model,
-            seed=config.seed,
-            folder=config.resolve("."),
-        )
+        self._learner = Learner.of(config, task)
         self._salt, self._weigher = salt(config.seed, f"queue/{task}"), Weigher()
         self._gate = Gate(desk.schedule.capacity, max_strata=1)
         desk.queue.shard.store.on_stale(self._gate.forget)
@@ -48,15 +41,18 @@ class Scoring:
         scores = self._learner.score(wanted.records)
         progress = queue.progress()  # after the slow part, so that it is seldom out of date
         queue.expect(commit, progress, "open_from")
-        in_time = wanted.times >= schedule.earliest_welcome(progress.open_from)
+        moments = np.full(len(wanted), times.now()) if schedule.by_arrival else wanted.times
+        in_time = moments >= schedule.earliest_welcome(progress.open_from)
         batch = wanted.keep(in_time)
         scores = Scores(scores.uncertainty[in_time], scores.confidence[in_time], scores.version)
         filtered, too_late = len(decoded.batch) - len(wanted), len(wanted) - len(batch)
         commit.count(queue.track.stage, {"scored": len(batch), "filtered": filtered, "too_late": too_late})
         queue.track.note(commit, {"model": self._learner.state})
+        if scores.version == "production" and len(batch):
+            queue.track.note(commit, {"unusable_scores": int(np.isnan(scores.uncertainty).all())})
         if not len(batch):
             return
-        starts = schedule.starts(batch.times, progress.open_from)
+        starts = schedule.starts(moments[in_time], progress.open_from)
         items = Items(self._desk.task, batch, scores, starts)
         log_weights = self._weigher.log_weights(scores.uncertainty)
         as_items = Batch(batch.ids, batch.times, batch.records, items)

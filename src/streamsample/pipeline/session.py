@@ -1,15 +1,17 @@
-"""A config with its store and output opened: what every command starts from."""
+"""A config with its servers and output opened: what every command starts from."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from streamsample.config.pipeline import Config
-from streamsample.pipeline import compatibility
+from streamsample.store.connection import connect
 from streamsample.store.private import private_folder
-from streamsample.store.shards import Store, connect
+from streamsample.store.shards import Store
 from streamsample.transport.base import Output
-from streamsample.transport.file_output import FileOutput
+from streamsample.transport.files.output import FileOutput
+from streamsample.transport.topics.client import Client, open_client
+from streamsample.transport.topics.output import KafkaOutput
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,22 +19,20 @@ class Session:
     config: Config
     store: Store
     output: Output
+    kafka: Client | None
 
 
 @contextmanager
 def open_session(config: Config) -> Iterator[Session]:
-    with connect(config) as store, closing(_output(config)) as output:
-        compatibility.check(config, store)
-        yield Session(config, store, output)
+    with connect(config) as store, ExitStack() as stack:
+        kafka = stack.enter_context(closing(open_client(config.kafka))) if config.kafka else None
+        yield Session(config, store, _output(config, kafka), kafka)
 
 
-def _output(config: Config) -> Output:
-    if config.output.topic:
-        from streamsample.transport.kafka_output import KafkaOutput
-
-        assert config.kafka
-        return KafkaOutput(config.kafka, config.output.topic)
+def _output(config: Config, kafka: Client | None) -> Output:
+    if kafka and config.output.topic:
+        return KafkaOutput(kafka, config.output)
     if config.output.path:
-        return FileOutput(config.resolve(config.output.path))
+        return FileOutput(config.resolve(config.output.path), config.output)
     private_folder(config.state_folder)
-    return FileOutput(config.state_folder / "output" / config.name)
+    return FileOutput(config.state_folder / "output" / config.name, config.output)

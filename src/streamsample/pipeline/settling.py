@@ -33,15 +33,16 @@ class Settler:
         self.intake = Intake(task, config.tasks[task], self._feedback, config.seed, len(store.shards))
         self.shards = [JoinShard(shard, self.intake) for shard in store.shards]
         self._teacher, self._desk = teacher, desk
+        self._generation = store.generation(f"task:{task}")
         self._complete_until, self._started = complete_until, times.now()
 
     def step(self) -> bool:
         """Returns whether more is waiting than one step takes, for this worker or for one that holds a lease."""
         behind = False
         for shard in self.shards:
-            if (work := shard.work(self._clocks)) and (commit := shard.lease()):
-                # Read again, under the lease: only that makes the commit's guard cover what was read.
-                if work := shard.work(self._clocks):
+            if (work := shard.work(self._clocks)) and (claimed := shard.claim(self._clocks)):
+                commit, work = claimed
+                if work:
                     self._settle(shard, work, commit)
                 with suppress(StaleCommitError):
                     commit.apply()
@@ -58,7 +59,9 @@ class Settler:
             label_clock = max(label_clock, confirmed - feedback.max_silence)
         # The declaration is about the source; it holds for the store once the source has been read to its end.
         declared = self._complete_until if confirmed >= self._started else None
-        since = clocks.earliest(labels) if feedback.since is None else feedback.since
+        rules, since = self.intake.rules, feedback.since
+        if since is None:
+            since = clocks.covered_since(labels, rules.early + rules.window)
         return Clocks(clocks.source_clock(events), label_clock, since, NEVER if declared is None else declared)
 
     def _settle(self, shard: JoinShard, work: Work, commit: Commit) -> None:
@@ -76,6 +79,8 @@ class Settler:
         if self._desk and settled.observed:
             self._desk.close_observed(settled.observed)  # in another shard, so first: it is safe to repeat
         shard.record(commit, work, settled)
+        for row in settled.rows if self._generation else ():
+            row.generation = self._generation
         outbox.send(commit, "labelled", settled.rows)
         outbox.send(commit, "unmatched", settled.unmatched)
         self._teacher.pass_on(commit, FEEDBACK, settled.changes)

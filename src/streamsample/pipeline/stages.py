@@ -7,7 +7,7 @@ from streamsample.joining.intake import Packed
 from streamsample.joining.rules import WAITING
 from streamsample.pipeline.samples import StoredSample
 from streamsample.records.batch import Batch
-from streamsample.records.decoder import Decoded
+from streamsample.records.decoder import Decoded, Decoder
 from streamsample.store import outbox
 from streamsample.store.joins import JoinShard
 from streamsample.store.positions import Track
@@ -27,9 +27,9 @@ class Stage(Protocol):
 class Ledger:
     """Counts each record of a source under one outcome, and sends on the dead letters."""
 
-    def __init__(self, store: Store, name: str, fields: Iterable[str] = ()) -> None:
-        self.tracks = [Track(name, store.home)]
-        self._unseen = set(fields)
+    def __init__(self, store: Store, decoder: Decoder, fields: Iterable[str] = ()) -> None:
+        self.tracks = [Track(decoder.name, store.home)]
+        self._decoder, self._unseen = decoder, {*fields, *decoder.reading.drop}
 
     def plan(self, decoded: Decoded, commits: Commits) -> None:
         track = self.tracks[0]
@@ -38,7 +38,8 @@ class Ledger:
         outbox.send(commit, "dead", decoded.dead)
         if decoded.dead:
             track.note(commit, {"dead": decoded.dead[-1].reason})
-        if seen := {field for field in self._unseen if any(v is not None for v in decoded.batch.column(field))}:
+        present = {field for field in self._unseen if any(v is not None for v in decoded.batch.column(field))}
+        if seen := present | (self._unseen & self._decoder.dropped):
             track.note(commit, {f"seen:{field}": 1 for field in seen})
             commit.afterwards(lambda: self._unseen.difference_update(seen))
 

@@ -10,29 +10,44 @@ from streamsample.joining.clocks import NEVER, Position
 from streamsample.joining.intake import Intake
 from streamsample.labelling.rounds import Schedule
 from streamsample.records import times
-from streamsample.store import outbox
+from streamsample.store import outbox, workers
 from streamsample.store.joins import JoinShard
 from streamsample.store.positions import Track
 from streamsample.store.queues import QueueStore
-from streamsample.store.shards import Store
+from streamsample.store.server import server_facts
+from streamsample.store.shards import TAKEN, Store
 
 Report = dict[str, Any]
+_NOT_OUTCOMES = {TAKEN, "sent", "conflicts", "queued", "flagged", "answered", "answered_by_feedback", "expired"}
 _PROJECT_AFTER_EVENTS = 1000
 
 
 def status(config: Config, store: Store) -> Report:
-    memory = store.client.info("memory")
+    facts = server_facts(store)
     return {
         "name": config.name,
         "sources": {name: _source(store, name, reading) for name, reading in config.readings().items()},
         "samples": {name: _counts(store, f"sample:{name}") for name in config.samples},
         "tasks": {name: _task(config, store, name) for name in config.tasks},
         "outbox": sum(map(outbox.backlog, store.shards)),
-        "memory": {
-            "used": memory["used_memory"],
-            "limit": memory.get("maxmemory") or memory.get("total_system_memory"),
-        },
+        "balanced": _is_balanced(config, store),
+        "workers": {name: heartbeat.trouble or "running" for name, heartbeat in workers.running(store).items()},
+        "memory": {"used": facts.used_bytes, "limit": facts.limit_bytes},
     }
+
+
+def _is_balanced(config: Config, store: Store) -> bool | None:
+    """Whether each stage's outcomes add up to what it was given; None while a batch is on its way."""
+    stages = [*config.readings(), *(f"sample:{name}" for name, sample in config.samples.items() if not sample.of)]
+    stages += [f"{kind}:{name}" for name in config.tasks for kind in ("queue", "held-events", "held-labels")]
+    for stage in stages:
+        books = [store.client.hgetall(shard.key(stage, "counts")) for shard in store.shards]
+        homes = books if stage.startswith("held-") else [own for own in books if own]
+        if len(taken := {int(own.get(TAKEN.encode(), 0)) for own in homes}) > 1:
+            return None
+        if sum(int(n) for own in books for name, n in own.items() if name.decode() not in _NOT_OUTCOMES) != sum(taken):
+            return False
+    return True
 
 
 def _counts(store: Store, owner: str) -> dict[str, int]:
@@ -52,6 +67,7 @@ def _source(store: Store, name: str, reading: Reading) -> Report:
         "read": sum(counts.values()),
         "counts": counts,
         "lag": sum(position.lag or 0 for position in partitions),
+        "lost": sum(position.lost for position in partitions),
         "first": _time(clocks.earliest(partitions)),
         "clock": _time(clocks.source_clock(partitions)),
         "clock_held_by": _holder(positions, reading),
@@ -109,7 +125,14 @@ def _queue(store: Store, name: str, schedule: Schedule) -> Report:
     queue = QueueStore(store, name)
     counts, open_items = _counts(store, queue.track.stage), queue.open_count()
     events = {outcome: counts.pop(outcome) for outcome in ("scored", "filtered", "too_late") if outcome in counts}
-    next_close = next((times.iso(schedule.end(start)) for start, _ in queue.candidates.cells(limit=1)), None)
+    next_close = next(
+        (
+            times.iso(start if schedule.by_arrival else schedule.end(start))
+            for start, _ in queue.candidates.cells(limit=1)
+        ),
+        None,
+    )
+    notes = queue.track.notes()
     reasons = [
         *([] if events.get("scored") else ["no traffic has been scored"]),
         *([f"all {counts['queued']:,} items so far are answered or expired"] if counts.get("queued") else []),
@@ -121,5 +144,6 @@ def _queue(store: Store, name: str, schedule: Schedule) -> Report:
         "items": counts,
         "events": events,
         "next_round_closes": next_close,
-        "model": queue.track.notes().get("model"),
+        "model": notes.get("model"),
+        "unusable_scores": notes.get("unusable_scores") == "1" and not notes["model"].startswith("learned"),
     }

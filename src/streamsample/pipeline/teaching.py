@@ -8,6 +8,7 @@ from streamsample.learning.learner import Learner
 from streamsample.learning.training_log import STRATUM_SIZE, replay, training_design, worth_learning
 from streamsample.pipeline.samples import StoredSample
 from streamsample.records.parsing import loads
+from streamsample.records.rows import ANSWER
 from streamsample.sampling.design import Design
 from streamsample.sampling.reservoir import merge
 from streamsample.store import lessons
@@ -26,7 +27,7 @@ class Teacher:
             if sample.of == task
         ]
         self._log = StoredSample(store, training_design(task, config.seed))
-        self._has_model = config.has_model(task)
+        self._has_model, self._classes = config.has_model(task), config.tasks[task].classes or []
         self._subscription: Subscription | None = None
 
     def pass_on(self, commit: Commit, source: str, changes: Sequence[Change]) -> None:
@@ -34,7 +35,7 @@ class Teacher:
             return
         for sample in self._samples:
             sample.revise(commit, changes)
-        if self._has_model:
+        if self._has_model or source == ANSWER:  # a model that is switched on later must get what was paid for
             self._log.revise(commit, changes)
             news = [c.after for c in changes if c.after and (not c.before or c.before.label != c.after.label)]
             taught = [Lesson(bytes(row.event), row.label) for row in worth_learning(news) if row.label is not None]
@@ -45,11 +46,12 @@ class Teacher:
         if not self._has_model:
             return
         if self._subscription:
-            fresh = list(self._subscription.fresh())
+            fresh = [lesson for lesson in self._subscription.fresh() if lesson.label in self._classes]
             learner.learn([loads(lesson.event) for lesson in fresh], [lesson.label for lesson in fresh])
             return
         self._subscription = Subscription(self._store, self._task)
         rows = replay(merge(self._log.parts(), STRATUM_SIZE, self._log.design.settings.max_strata))
+        rows = [row for row in rows if row.label in self._classes]  # answers outlive a reset with other classes
         for start in range(0, len(rows), _REBUILD_STEP):
             step = rows[start : start + _REBUILD_STEP]
             learner.learn([loads(row.event) for row in step], [row.label for row in step])

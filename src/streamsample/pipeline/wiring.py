@@ -5,8 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from streamsample.config.pipeline import Config
-from streamsample.pipeline import compatibility
+from streamsample.pipeline import lifecycle, reading
 from streamsample.pipeline.desk import Desk
 from streamsample.pipeline.feed import Feed, Reader
 from streamsample.pipeline.samples import StoredSample
@@ -18,11 +17,11 @@ from streamsample.pipeline.teaching import Teacher
 from streamsample.pipeline.worker import Worker
 from streamsample.records.breaker import Breaker
 from streamsample.records.decoder import Decoder
-from streamsample.records.feedback import FeedbackDecoder
 from streamsample.sampling.design import Design
 from streamsample.store.positions import update_tails
 from streamsample.transport.base import Source
-from streamsample.transport.file_source import FileSource, Table
+from streamsample.transport.files.source import FileSource, Table
+from streamsample.transport.topics.source import KafkaSource
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +33,12 @@ class Parts:
 
 def assemble(session: Session, complete_until: int | None = None) -> Parts:
     config, store = session.config, session.store
-    event_stages: list[Stage] = [Ledger(store, "events", config.event_fields())]
+    decoders = reading.decoders(config)
+    event_stages: list[Stage] = [Ledger(store, decoders["events"], config.event_fields())]
     for name, sample in config.samples.items():
         if not sample.of:
             event_stages.append(Sampling(StoredSample(store, Design(name, sample, config.seed))))
-    parts = Parts([_reader(Decoder("events", config.events, config.event_fields()), event_stages)], [], [])
+    parts = Parts([_reader(decoders["events"], event_stages)], [], [])
     for name, task in config.tasks.items():
         teacher, desk = Teacher(config, name, store), None
         if task.queue:
@@ -48,9 +48,8 @@ def assemble(session: Session, complete_until: int | None = None) -> Parts:
             parts.settlers.append(settler := Settler(config, name, store, teacher, desk, complete_until))
             event_stages.append(Holding({shard.events: shard for shard in settler.shards}, settler.intake.events))
             labels = Holding({shard.labels: shard for shard in settler.shards}, settler.intake.labels)
-            source = f"tasks.{name}.feedback"
-            decoder = FeedbackDecoder(source, task, task.feedback, task.feedback.shares_source(config.events))
-            parts.readers.append(_reader(decoder, [Ledger(store, source), labels]))
+            decoder = decoders[f"tasks.{name}.feedback"]
+            parts.readers.append(_reader(decoder, [Ledger(store, decoder), labels]))
     return parts
 
 
@@ -60,44 +59,31 @@ def _reader(decoder: Decoder, stages: list[Stage]) -> Reader:
 
 
 @contextmanager
-def open_worker(session: Session, complete_until: int | None = None) -> Iterator[Worker]:
-    config, store = session.config, session.store
-    compatibility.record(config, store)
+def open_worker(
+    session: Session, complete_until: int | None = None, rebuild: bool = False, skip_gaps: bool = False
+) -> Iterator[Worker]:
+    lifecycle.prepare(session, rebuild)
     parts = assemble(session, complete_until)
+    for desk in parts.desks:
+        desk.follow_journal()  # before any event is scored, so that no served round is drawn again
     with ExitStack() as stack:
         feeds = []
         for has_topic, open_source in ((False, _file_source), (True, _kafka_source)):
             if readers := [reader for reader in parts.readers if bool(reader.decoder.reading.topic) == has_topic]:
-                feeds.append(Feed(store, stack.enter_context(closing(open_source(config, readers))), readers))
-        yield Worker(config, store, session.output, feeds, parts.settlers, parts.desks)
+                source = stack.enter_context(closing(open_source(session, readers)))
+                feeds.append(Feed(session.store, source, readers, skip_gaps))
+        yield Worker(session, feeds, parts.settlers, parts.desks)
 
 
-def _kafka_source(config: Config, readers: list[Reader]) -> Source:
-    from streamsample.transport.kafka_python import KafkaSource
-
-    assert config.kafka
-    return KafkaSource(config.kafka, f"streamsample.{config.name}", {reader.stream for reader in readers})
+def _kafka_source(session: Session, readers: list[Reader]) -> Source:
+    assert session.kafka
+    return KafkaSource(session.kafka, f"streamsample.{session.config.name}", {reader.stream for reader in readers})
 
 
-def _file_source(config: Config, readers: list[Reader]) -> Source:
-    keys = [field for feedback in config.feedbacks().values() for field in feedback.on]
-    tables = []
+def _file_source(session: Session, readers: list[Reader]) -> Source:
+    config, tables = session.config, []
     for reader in readers:
-        reading = reader.decoder.reading
-        assert reading.path
-        is_events = reading is config.events
-        fields = reading.fields() + (config.event_fields() if is_events else [])
-        verbatim = reading.id + (keys if is_events else [])
-        tails = partial(update_tails, reader.tracks)
-        tables.append(
-            Table(
-                reader.stream,
-                config.resolve(reading.path),
-                reader.decoder,
-                fields,
-                reading.drop,
-                verbatim,
-                tails,
-            )
-        )
+        own = reader.decoder.reading
+        path, tails = config.resolve(own.path or ""), partial(update_tails, reader.tracks)
+        tables.append(Table(reader.stream, path, reader.decoder, reading.columns(config, own), tails))
     return FileSource(tables)

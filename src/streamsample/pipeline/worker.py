@@ -1,76 +1,117 @@
-"""The loop: read, commit, settle, close rounds, write out."""
+"""The loop: read, commit, settle, close rounds, write out; and wait when a server is down or full."""
 
 import logging
+import os
+import socket
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
-from streamsample.config.pipeline import Config
+from streamsample.errors import FullError, UnavailableError
 from streamsample.joining import clocks
 from streamsample.joining.clocks import Position
 from streamsample.pipeline.advice import warnings
 from streamsample.pipeline.desk import Desk
-from streamsample.pipeline.feed import Feed
+from streamsample.pipeline.feed import Feed, Pace
+from streamsample.pipeline.session import Session
 from streamsample.pipeline.settling import Settler
 from streamsample.pipeline.status import status
 from streamsample.records import times
-from streamsample.store import outbox
-from streamsample.store.shards import Store
-from streamsample.transport.base import Output
+from streamsample.store import outbox, workers
+from streamsample.store.connection import redis_errors
+from streamsample.store.shards import Commit
+from streamsample.transport.base import Partition
 
 log = logging.getLogger(__name__)
 TICK_S = 0.5
 _UPKEEP_S = 1.0
-_FIRST_ADVICE_S, _ADVICE_S = 3.0, 30.0
+_FIRST_CHORES_S, _CHORES_S = 3.0, 30.0
 
 
 class Worker:
     def __init__(
-        self,
-        config: Config,
-        store: Store,
-        output: Output,
-        feeds: Sequence[Feed],
-        settlers: Sequence[Settler],
-        desks: Sequence[Desk],
+        self, session: Session, feeds: Sequence[Feed], settlers: Sequence[Settler], desks: Sequence[Desk]
     ) -> None:
-        self._config, self._store, self._output = config, store, output
-        self._feeds, self._settlers, self._desks = feeds, settlers, desks
-        self._only_files = not any(reading.topic for reading in config.readings().values())
+        self._config, self._store, self._output = session.config, session.store, session.output
+        self.feeds, self._settlers, self._desks = feeds, settlers, desks
+        self._only_files = not any(reading.topic for reading in self._config.readings().values())
         spans = [settler.intake.rules.window for settler in settlers] + [desk.schedule.length for desk in desks]
         self._lead = min(spans, default=None)  # how far a partition may run ahead of one that lags
+        self._name = f"{socket.gethostname()}-{os.getpid()}"
         self._started = times.now()
         self._caught_up: int | None = None
+        self._next_tick, self._next_chores = 0.0, time.monotonic() + _FIRST_CHORES_S
+        self._is_behind = False
         self._warned: set[str] = set()
         self.stop = threading.Event()
+        self.trouble: UnavailableError | None = None
+        self.last_turn = time.monotonic()
 
     def run(self, once: bool = False) -> None:
         """Until `stop` is set or, with `once` or on files alone, until everything there was has been handled."""
-        next_tick, next_advice = 0.0, time.monotonic() + _FIRST_ADVICE_S
-        while not self.stop.is_set():
-            has_read = _any_of_all(feed.step() for feed in self._feeds)
-            is_tick = time.monotonic() >= next_tick or (self._only_files and not has_read)
-            if is_tick:
-                next_tick = time.monotonic() + TICK_S
-                self._tick()
-            is_done = is_tick and (once or self._only_files) and self._has_read_everything()
-            is_behind = self._keep_up()
-            if is_done and not is_behind and self._is_settled():
-                return
-            self._pace(is_behind)
-            if time.monotonic() >= next_advice:
-                next_advice = time.monotonic() + _ADVICE_S
-                self._advise()
-            if self._only_files and not has_read:
-                time.sleep(0.005)  # another process holds a lease
-        self._write_out()
+        try:
+            while not self.stop.is_set():
+                try:
+                    with redis_errors():
+                        if self._turn(once or self._only_files):
+                            return
+                except UnavailableError as error:
+                    self._wait_out(error)
+                self.last_turn = time.monotonic()
+        finally:
+            with suppress(UnavailableError), redis_errors():
+                workers.leave(self._store, self._name)
+
+    def _turn(self, ends: bool) -> bool:
+        pace = self._pacing()
+        has_read = _any_of_all(feed.step(pace) for feed in self.feeds)
+        is_tick = time.monotonic() >= self._next_tick or (self._only_files and not has_read)
+        if is_tick:
+            self._tick()
+        is_done = is_tick and ends and self._has_read_everything()
+        self._is_behind = self._keep_up()
+        if time.monotonic() >= self._next_chores:
+            self._chores()
+        if self.trouble and (not isinstance(self.trouble, FullError) or self._has_room()):
+            log.info("going on")
+            self.trouble = None
+        if is_done and not self._is_behind and self._is_settled():
+            self._output.expire()
+            return True
+        if self._only_files and not has_read:
+            time.sleep(TICK_S if self.trouble else 0.005)  # Redis is full, or another process holds a lease
+        return False
+
+    def _wait_out(self, error: UnavailableError) -> None:
+        """Whatever was under way is read again from the stored positions, so nothing is lost or doubled."""
+        if not self._config.redis.url and str(error).startswith("Redis"):
+            raise error  # nobody would start the private server again
+        if type(error) is not type(self.trouble):
+            log.warning("waiting: %s", error)
+        self.trouble, self._next_tick = error, 0.0
+        for feed in self.feeds:
+            with suppress(UnavailableError):
+                feed.idle()
+        self.stop.wait(TICK_S)
+
+    def _has_room(self) -> bool:
+        with suppress(FullError), redis_errors():
+            for shard in self._store.shards:
+                probe = Commit(shard, needs_room=True)
+                probe.call("HEXISTS", shard.key("terms"), "format")
+                probe.apply()
+            return True
+        return False
 
     def _tick(self) -> None:
-        for feed in self._feeds:
+        workers.beat(self._store, self._name, str(self.trouble) if self.trouble else None)
+        for feed in self.feeds:
             feed.confirm()
         for desk in self._desks:
             desk.follow_journal()
             desk.queue.expire(times.now())
+        self._next_tick = time.monotonic() + TICK_S
 
     def _keep_up(self) -> bool:
         """Returns whether work is left, in which case reading must wait."""
@@ -78,25 +119,28 @@ class Worker:
         while True:
             is_behind = _any_of_all(settler.step() for settler in self._settlers)
             is_behind = is_behind or _any_of_all(desk.close_rounds() for desk in self._desks)
-            is_behind |= self._write_out()
+            is_behind |= _any_of_all(outbox.drain(shard, self._output.write) for shard in self._store.shards)
             if not is_behind or time.monotonic() > deadline:
                 return is_behind
 
-    def _write_out(self) -> bool:
-        return _any_of_all(outbox.drain(shard, self._output.write) for shard in self._store.shards)
+    def _pacing(self) -> Callable[[Partition, int], Pace]:
+        """In a backlog, partitions that run ahead wait, since what they bring would only pile up in Redis."""
+        lead, is_full = self._lead, isinstance(self.trouble, FullError)
+        is_paced = lead is not None and (is_full or not self._only_files)  # files are merged as they are read
+        positions = [position for track in self._positions() for position in track] if is_paced else []
+        slowest = min((position.clock for position in positions if position.lag != 0), default=clocks.FOREVER)
+
+        def pace(partition: Partition, clock: int) -> Pace:
+            # When Redis is full, labels that lag are what keeps the events there.
+            is_label = partition.stream not in ("events", self._config.events.topic)
+            frees_memory = is_full and is_label and clock < clocks.newest(positions)
+            is_ahead = clock > slowest + (lead or 0)
+            return Pace(self._is_behind or (not frees_memory and (is_full or is_ahead)), frees_memory)
+
+        return pace
 
     def _positions(self) -> list[list[Position]]:
-        return [list(stored.values()) for feed in self._feeds for stored in feed.stored().values()]
-
-    def _pace(self, is_behind: bool) -> None:
-        """In a backlog, pause the partitions that run ahead: what they bring would only pile up in Redis."""
-        limit = None
-        if self._lead and not self._only_files:  # files are merged in time order as they are read
-            lagging = [p.clock for track in self._positions() for p in track if p.lag != 0]
-            limit = min(lagging) + self._lead if lagging else None
-        for feed in self._feeds:
-            ahead = {p for p, clock in feed.clocks() if is_behind or (limit is not None and clock > limit)}
-            feed.source.hold_back(ahead)
+        return [list(stored.values()) for feed in self.feeds for stored in feed.stored().values()]
 
     def _has_read_everything(self) -> bool:
         tracks = self._positions()
@@ -111,11 +155,14 @@ class Worker:
     def _is_settled(self) -> bool:
         return all(settler.is_idle() for settler in self._settlers) and not any(map(outbox.backlog, self._store.shards))
 
-    def _advise(self) -> None:
-        current = warnings(self._config, status(self._config, self._store))
-        for subject in current.keys() - self._warned:
-            log.warning("%s", current[subject])
-        self._warned = set(current)
+    def _chores(self) -> None:
+        self._next_chores = time.monotonic() + _CHORES_S
+        self._output.expire()
+        if not self._only_files:  # a run on files ends with the same advice
+            current = warnings(self._config, status(self._config, self._store))
+            for subject in current.keys() - self._warned:
+                log.warning("%s", current[subject])
+            self._warned = set(current)
 
 
 def _any_of_all(steps: Iterable[bool]) -> bool:

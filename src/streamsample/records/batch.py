@@ -54,6 +54,15 @@ class Batch:
     records: list[Record]
     payloads: Sequence[bytes]
 
+    @classmethod
+    def joined(cls, parts: Sequence["Batch"]) -> "Batch":
+        return cls(
+            [one for part in parts for one in part.ids],
+            np.concatenate([np.empty(0, np.int64), *(part.times for part in parts)]),
+            [one for part in parts for one in part.records],
+            [one for part in parts for one in part.payloads],
+        )
+
     def __len__(self) -> int:
         return len(self.ids)
 

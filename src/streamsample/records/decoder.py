@@ -1,7 +1,7 @@
 """Turns a chunk into a batch, and accounts for every record that does not get there."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -12,12 +12,13 @@ from streamsample.config.sources import Reading
 from streamsample.errors import RecordError
 from streamsample.records import fields, times
 from streamsample.records.batch import MAX_ID_LENGTH, Batch, Chunk, compound
-from streamsample.records.parsing import MAX_BYTES, BatchParser, parse
+from streamsample.records.parsing import MAX_BYTES, BatchParser, is_framed, parse, parse_or_empty
 from streamsample.records.rows import DeadLetter
 from streamsample.records.values import Ints, Mask, Record, is_blank, shown
 
 NO_TIME = np.iinfo(np.int64).min
 MAX_EXPLODED_BYTES = 16 * MAX_BYTES
+_BYTES_PER_EVENT = 200  # so that tiny events count too
 MAX_QUOTED_BYTES = 100_000
 
 # A record takes the highest outcome among its events; only an exploded record has several.
@@ -33,6 +34,13 @@ class Decoded:
     clock_times: Ints  # per record: the time that it moves the clock to, or NO_TIME
 
 
+class OversizedError(Exception):
+    """A chunk explodes to more than one batch should hold."""
+
+    def __init__(self, fitting: int) -> None:
+        self.fitting = fitting
+
+
 class Draft:
     """A chunk on its way to a batch. `origins` maps each event to its record in the chunk."""
 
@@ -43,6 +51,10 @@ class Draft:
         self.origins: Ints = np.arange(len(chunk.values))
         self.outcomes = np.full(len(chunk.values), EMPTY)
         self.reasons: dict[int, str] = {}
+
+    def places(self) -> Ints:
+        """Each event's place among those of its record."""
+        return np.arange(len(self.origins)) - np.searchsorted(self.origins, self.origins)
 
     def reject(self, event: int, reason: str) -> None:
         self.reasons.setdefault(int(self.origins[event]), reason)
@@ -58,12 +70,31 @@ class Decoder:
     def __init__(self, name: str, reading: Reading, used: Iterable[str] | None = None) -> None:
         self.name = name
         self.reading = reading
-        self.day_first: bool | None = None  # a file's reader finds this out
+        self._day_first: bool | None = None
+        self.unframe: Callable[[bytes], bytes] | None = None  # with a schema registry
+        self.dropped: set[str] = set()  # the fields of `drop` that some record has had
+        self._spared = [f for f in reading.fields() if any(fields.is_within(f, gone) for gone in reading.drop)]
         self._rewrites = bool(reading.drop or reading.explode)
         self._parser = BatchParser(None if used is None or self._rewrites else {*used, *reading.fields()})
 
-    def decode(self, chunk: Chunk) -> Decoded:
-        draft = self._parse(chunk)
+    def settle_day_order(self, rows: Iterable[bytes]) -> None:
+        """A file's own dates may show whether 03/04 puts the day first."""
+        if (field := self.reading.time) and self._day_first is None and not self.reading.time_format:
+            self._day_first = times.find_day_order(fields.lookup(parse_or_empty(row), field) for row in rows)
+
+    def decode_in_parts(self, chunk: Chunk) -> Iterator[Decoded]:
+        """So that memory is bounded, however far the records explode."""
+        start, size = chunk.start, len(chunk.values)
+        while start < chunk.stop:
+            part = chunk.between(start, chunk.stop).first(size)
+            try:
+                yield self.decode(part, bounded=True)
+                start = part.stop
+            except OversizedError as error:
+                size = error.fitting
+
+    def decode(self, chunk: Chunk, bounded: bool = False) -> Decoded:
+        draft = self._parse(chunk, bounded)
         wanted = fields.matching(draft.records, self.reading.where)
         draft.note(~wanted, FILTERED)
         moments, faults = self._times(draft)
@@ -91,32 +122,49 @@ class Decoder:
         """Which of the wanted events go on."""
         return wanted
 
-    def _parse(self, chunk: Chunk) -> Draft:
+    def _parse(self, chunk: Chunk, bounded: bool) -> Draft:
         draft = Draft(chunk)
-        parsed = self._parser.parse(chunk.values)
-        values = cast(Sequence[bytes], chunk.values)
+        values = cast(Sequence[bytes], self._unframed(draft) if self.unframe else chunk.values)
+        parsed = self._parser.parse(values)
         if parsed is not None and not self._rewrites:
             draft.records, draft.payloads = parsed, values
             return draft
-        payloads, origins = [], []
+        payloads, origins, size = [], [], 0
         for index, value in enumerate(values):
+            if bounded and size > MAX_EXPLODED_BYTES:
+                raise OversizedError(index)
             if not value:
                 draft.outcomes[index] = TOMBSTONE
                 continue
             try:
-                record, payload = (parsed[index], value) if parsed else parse(value)
-                for event, payload in self._rewrite(record) if self._rewrites else [(record, payload)]:  # noqa: B020
+                whole = (parsed[index], value) if parsed else parse(value)
+                for event, payload in self._rewrite(whole[0]) if self._rewrites else [whole]:
                     draft.records.append(event)
                     payloads.append(payload)
                     origins.append(index)
+                    size += len(payload) + _BYTES_PER_EVENT
             except RecordError as error:
                 draft.reasons[index] = str(error)
         draft.payloads, draft.origins = payloads, np.array(origins, np.int64)
         return draft
 
+    def _unframed(self, draft: Draft) -> list[bytes | None]:
+        values = list(draft.chunk.values)
+        for index, value in enumerate(values):
+            try:
+                values[index] = self._as_json(value) if value else None
+            except RecordError as error:
+                values[index], draft.reasons[index] = None, str(error)
+        return values
+
+    def _as_json(self, value: bytes) -> bytes:
+        return self.unframe(value) if self.unframe and is_framed(value) and len(value) <= MAX_BYTES else value
+
     def _scrub(self, record: Record) -> Record:
-        for field in self.reading.drop:
-            fields.remove(record, field)
+        """Feedback inherits the events' `drop`, so it may read a field from within what goes. That alone stays."""
+        spared = {field: value for field in self._spared if (value := fields.lookup(record, field)) is not None}
+        self.dropped.update([field for field in self.reading.drop if fields.remove(record, field)])
+        record |= spared
         return record
 
     def _rewrite(self, record: Record) -> list[tuple[Record, bytes]]:
@@ -169,7 +217,7 @@ class Decoder:
                 faults[event] = "is missing"
             else:
                 try:
-                    moment = times.instant(value, time_format, self.day_first)
+                    moment = times.instant(value, time_format, self._day_first)
                 except RecordError as error:
                     faults[event] = str(error)
             moments.append(moment)
@@ -181,8 +229,7 @@ class Decoder:
             ids = list(map(draft.chunk.default_id, draft.origins.tolist()))
             if not self.reading.explode:
                 return ids
-            places = np.arange(len(ids)) - np.searchsorted(draft.origins, draft.origins)
-            return [f"{record}|{place}" for record, place in zip(ids, places.tolist(), strict=True)]
+            return [f"{record}|{place}" for record, place in zip(ids, draft.places().tolist(), strict=True)]
         found = compound(draft.records, names)
         if not all(found) or max(map(len, cast(list[str], found)), default=0) > MAX_ID_LENGTH:
             for event in np.flatnonzero(wanted).tolist():
@@ -197,13 +244,18 @@ class Decoder:
         value: bytes | None = chunk.values[index] or b""
         if value and self.reading.drop:
             try:
-                value = msgspec.json.encode(self._scrub(parse(value)[0]))
+                value = msgspec.json.encode(self._scrub(parse(self._as_json(value))[0]))
             except RecordError:
                 value = None  # what cannot be parsed cannot be scrubbed
-        quoted = value.decode(errors="backslashreplace") if value and len(value) <= MAX_QUOTED_BYTES else None
         offset = chunk.offsets[index] if chunk.rows is None else int(chunk.rows[index])
-        place = f"{self.name}:{chunk.partition}:{offset}"
-        return DeadLetter(place, self.name, chunk.partition, offset, reason, quoted)
+        place, arrival = f"{self.name}:{chunk.partition}:{offset}", times.iso(chunk.arrivals.item(index))
+        letter = DeadLetter(place, self.name, chunk.partition, offset, arrival, reason)
+        if value and len(value) <= MAX_QUOTED_BYTES:
+            try:
+                letter.record = value.decode()
+            except UnicodeDecodeError:
+                letter.record_base64 = value
+        return letter
 
 
 def in_memory(decoder: Decoder) -> Callable[[Iterable[Record]], Decoded]:

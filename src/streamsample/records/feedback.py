@@ -1,6 +1,9 @@
 """Decodes a task's natural labels."""
 
+from functools import lru_cache
+
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from streamsample.config.tasks import DELAY, Feedback, Task
 from streamsample.errors import RecordError
@@ -9,7 +12,7 @@ from streamsample.records.decoder import BLANK, Decoder, Draft
 from streamsample.records.labels import LabelReader
 from streamsample.records.values import Label, Mask, Record, is_blank, shown
 
-LABEL_KEY = "@label"
+LABEL_KEY, DIGEST_KEY = "@label", "@digest"
 
 
 class FeedbackDecoder(Decoder):
@@ -23,7 +26,12 @@ class FeedbackDecoder(Decoder):
 
     def _interpret(self, draft: Draft, wanted: Mask) -> Mask:
         blank = np.zeros_like(wanted)
+        places = draft.places()
+        digest = lru_cache(1)(xxh3_64_intdigest)  # an exploded record comes up once per element
         for event in np.flatnonzero(wanted).tolist():
+            # Of the record as it came, so that `drop` has no say in which labels are the same.
+            raw = draft.chunk.values[draft.origins[event]] or b""
+            draft.records[event][DIGEST_KEY] = digest(raw) ^ places.item(event)
             try:
                 blank[event] = not self._label(draft.records[event])
             except RecordError as error:

@@ -1,6 +1,7 @@
 """A field is a key as it stands or, failing that, a dotted path."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from streamsample.records.values import Mask, Record, texts
 
 
-def _splits(field: str) -> Iterator[tuple[str, str]]:
+@lru_cache(maxsize=1024)
+def _splits(field: str) -> list[tuple[str, str]]:
     """Each way to read the field as a key and a path below it."""
-    return ((field[:at], field[at + 1 :]) for at, char in enumerate(field) if char == ".")
+    return [(field[:at], field[at + 1 :]) for at, char in enumerate(field) if char == "."]
 
 
 def top_keys(field: str) -> list[str]:
@@ -59,13 +61,13 @@ def matching(records: Sequence[Record], where: Mapping[str, frozenset[str]]) -> 
     return mask
 
 
-def remove(value: Any, field: str) -> None:
-    """Delete the field under every reading of its name, in each element of a list too."""
+def remove(value: Any, field: str) -> bool:
+    """Delete the field under every reading of its name, in each element of a list too. Returns whether it was there."""
     if isinstance(value, list):
-        for element in value:
-            remove(element, field)
-    elif isinstance(value, dict):
-        for key in [key for key in value if is_within(key, field)]:
-            del value[key]
-        for key, path in _splits(field):
-            remove(value.get(key), path)
+        return sum(remove(element, field) for element in value) > 0
+    if not isinstance(value, dict):
+        return False
+    keys = [key for key in value if is_within(key, field)]
+    for key in keys:
+        del value[key]
+    return len(keys) + sum(remove(value.get(key), path) for key, path in _splits(field)) > 0

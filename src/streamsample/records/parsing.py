@@ -17,7 +17,7 @@ MAX_DEPTH = 64
 MISSHAPEN = b"\x01misshapen row: "  # what a file's reader gives, with the reason, in place of a row it cannot read
 
 _FORMATS = {
-    b"\x00": "Avro or Protobuf behind a schema registry's prefix",
+    b"\x00": "Avro or Protobuf behind a schema registry's prefix (see [registry])",
     b"Obj\x01": "an Avro container",
     b"\xc3\x01": "Avro",
     b"\x1f\x8b": "gzip",
@@ -42,13 +42,18 @@ def loads(value: bytes | msgspec.Raw) -> Any:
         return json.loads(bytes(value).decode())
 
 
+def is_framed(value: bytes) -> bool:
+    """Whether it has a schema registry's prefix."""
+    return value[:1] == b"\x00" and len(value) >= 5
+
+
 def parse(value: bytes) -> tuple[Record, bytes]:
     """One record, whole, and its payload: strict JSON on one line."""
     if len(value) > MAX_BYTES:
         raise RecordError(f"the record is over the limit of {MAX_BYTES:,} bytes")
     if value.startswith(MISSHAPEN):
         raise RecordError(value.removeprefix(MISSHAPEN)[:200].decode(errors="replace"))
-    if value[:1] == b"\x00" and value[5:6] == b"{":
+    if is_framed(value) and value[5:6] == b"{":
         value = value[5:]
     if value.count(b"{") + value.count(b"[") > MAX_DEPTH:
         brackets = _STRING.sub(b"", value).translate(_AS_SQUARE, _NOT_BRACKETS)
@@ -57,6 +62,8 @@ def parse(value: bytes) -> tuple[Record, bytes]:
     try:
         try:
             record, payload = msgspec.json.decode(value), value.translate(None, b"\r\n")
+        except msgspec.ValidationError:  # valid JSON, with a number past the range of a float
+            record, payload = loads(value), value.translate(None, b"\r\n")
         except msgspec.DecodeError:
             payload = msgspec.json.encode(loads(value))
             record = loads(payload)

@@ -1,6 +1,7 @@
 """The rows that streamsample hands to its users, as docs/rows.md describes them."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -29,6 +30,7 @@ class SampleRow(Struct, kw_only=True, gc=False):
     label_time: str | UnsetType = UNSET
     source: str | UnsetType = UNSET
     annotator: str | UnsetType | None = UNSET
+    generation: int | UnsetType = UNSET
     event: Raw
 
 
@@ -56,6 +58,7 @@ class LabelledRow(Struct, kw_only=True, gc=False):
     source: str
     annotator: str | UnsetType | None = UNSET
     probability: float | None
+    generation: int | UnsetType = UNSET  # once a task or sample has been reset: rows of earlier ones are void
     event: Raw
 
 
@@ -72,12 +75,26 @@ class DeadLetter(Struct, gc=False):
     source: str
     partition: int
     offset: int
+    arrival: str
     reason: str
-    record: str | None
+    record: Any = None  # as text; a user who mends it may also give an object
+    record_base64: bytes | UnsetType = UNSET  # instead, where it is not text
 
 
 def lines(rows: Iterable[Struct]) -> bytes:
     return msgspec.json.Encoder().encode_lines(rows)
+
+
+def decoded(written: Iterable[bytes], kind: Any) -> Iterator[Any]:
+    """Passes over what others have written to the same place."""
+    decode, foreign = msgspec.json.Decoder(kind).decode, 0
+    for line in written:
+        try:
+            yield decode(line)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            foreign += 1
+    if foreign:
+        logging.getLogger(__name__).warning("passed over %d records in the output that are not streamsample's", foreign)
 
 
 def as_dicts(rows: Iterable[Struct]) -> list[dict[str, Any]]:

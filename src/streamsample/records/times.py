@@ -94,6 +94,12 @@ def _scale(epoch: float | Decimal) -> int:
     return SECOND if epoch < 1e11 else 1000 if epoch < 1e14 else 1 if epoch < 1e17 else 0
 
 
+def unit(epoch: float) -> str:
+    """How a time with this value as a number is read."""
+    names = {SECOND: "seconds", 1000: "milliseconds", 1: "microseconds", 0: "nanoseconds"}
+    return f"epoch {names[_scale(epoch)]}" if epoch >= 1e8 else "a date, in UTC unless it has a zone"
+
+
 def epoch_column(values: list[Any]) -> Ints | None:
     """What `instant` gives for each value, at once, if all are epoch numbers in one unit."""
     types = set(map(type, values))

@@ -58,6 +58,9 @@ class Design:
         self.name, self.settings = name, settings
         self._salt = salt(seed, f"sample/{name}")
 
+    def uniform(self, event_id: str) -> float:
+        return float(uniforms([event_id], self._salt)[0])
+
     def draw(self, batch: Batch) -> tuple[Draw, Counter[str]]:
         """The events that take part, and how many did and did not."""
         settings = self.settings

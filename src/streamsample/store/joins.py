@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -12,9 +11,9 @@ from streamsample.joining.clocks import NEVER, Clocks, Position
 from streamsample.joining.intake import KEY_BYTES, Intake
 from streamsample.joining.settlement import Settlement
 from streamsample.store.positions import Track, decode_positions
-from streamsample.store.shards import Arg, Commit, Shard
+from streamsample.store.shards import Arg, Command, Commit, Shard, pairs
 
-INDEX_BYTES_PER_KEY = 70  # what Redis spends on one field of a large hash
+_BYTES_PER_LISTING, _BYTES_PER_BLOCK = 70, 250  # what Redis spends besides the data
 _NUMBER_BYTES = 5
 _BLOCKS_PER_STEP = 64
 _PAGE = 500
@@ -50,50 +49,62 @@ class JoinShard:
             args.append(int(p.wakes_itself))
         keys = [self._state, self._blocks, self._index, self._wakes, self._key(parcels[0].agenda)]
         listings = sum(len(parcel.listed_under) for parcel in parcels) // KEY_BYTES
-        commit.step("hold", keys, args, 2 * listings + 10 * len(parcels))
-        stored = sum(len(parcel.data) for parcel in parcels) + listings * INDEX_BYTES_PER_KEY
-        commit.call("HINCRBY", self._state, "bytes_taken_in", stored)
+        commit.step("hold", keys, args, 2 * listings + sum(10 + len(parcel.data) // 200 for parcel in parcels))
+        commit.call("HINCRBY", self._state, "bytes_taken_in", stored_bytes(parcels))
 
     def bytes_taken_in(self) -> int:
         return int(self.shard.client.hget(self._state, "bytes_taken_in") or 0)
 
-    def lease(self) -> Commit | None:
-        return self.shard.lease(self._state)
-
     def work(self, clock_rule: ClockRule) -> Work | None:
         """What there is to settle. It is read at one instant, so every label behind the clocks is among the wakes."""
-        pipeline, limit = self.shard.client.pipeline(), _BLOCKS_PER_STEP
-        pipeline.hgetall(self.events.key).hgetall(self.labels.key).hget(self._state, "forgotten")
-        for agenda in AGENDAS:
-            pipeline.zrange(self._key(agenda), 0, limit, withscores=True)
-        events, labels, forgotten, *agendas, wakes = pipeline.lrange(self._wakes, 0, limit).execute()
+        return self._work(clock_rule, self.shard.read(*self._questions()))
+
+    def claim(self, clock_rule: ClockRule) -> tuple[Commit, Work | None] | None:
+        """None if another worker is settling this shard."""
+        leased = self.shard.lease(self._state, *self._questions())
+        return leased and (leased[0], self._work(clock_rule, leased[1]))
+
+    def _questions(self) -> list[Command]:
+        return [
+            ("HGETALL", self.events.key),
+            ("HGETALL", self.labels.key),
+            ("HMGET", self._state, "forgotten"),
+            ("LRANGE", self._wakes, 0, _BLOCKS_PER_STEP),
+            *(("ZRANGE", self._key(agenda), 0, _BLOCKS_PER_STEP, "WITHSCORES") for agenda in AGENDAS),
+        ]
+
+    def _work(self, clock_rule: ClockRule, replies: list[Any]) -> Work | None:
+        (events, labels, [forgotten], wakes, *agendas), limit = replies, _BLOCKS_PER_STEP
         clocks = clock_rule(decode_positions(events).values(), decode_positions(labels).values())
         readings = clocks.readings(self._intake.rules.grace)
         due = [
             (agenda, int.from_bytes(number))
             for agenda, listed in zip(AGENDAS, agendas, strict=True)
-            for number, time in listed
-            if time <= readings[agenda]
+            for number, time in pairs(listed)
+            if float(time) <= readings[agenda]
         ]
         if not wakes and not due:
             return None
         is_partial = len(wakes) > limit or len(due) > limit
         # No window closes while a label for it may be among the wakes left over.
         due = due[:limit] if len(wakes) <= limit else []
-        return Work(clocks, int(forgotten or NEVER), list(map(_numbers, wakes[:limit])), due, is_partial)
+        lost = max((position.lost_until for position in decode_positions(labels).values()), default=NEVER)
+        return Work(clocks, max(lost, int(forgotten or NEVER)), list(map(_numbers, wakes[:limit])), due, is_partial)
 
     def load(self, numbers: Iterable[int]) -> tuple[dict[int, Block], dict[int, Marks]]:
         listed = sorted(set(numbers))
-        pipeline = self.shard.client.pipeline(transaction=False)
+        blocks: dict[int, Block] = {}
+        marks: dict[int, Marks] = {}
+        client, unpack = self.shard.client, self._intake.codec.unpack
         for start in range(0, len(listed), _PAGE):
-            page = list(map(_pack, listed[start : start + _PAGE]))
-            pipeline.hmget(self._blocks, page).hmget(self._marks, page)
-        pages = pipeline.execute()
+            fields = list(map(_pack, page := listed[start : start + _PAGE]))
+            blocks |= {n: unpack(v) for n, v in zip(page, client.hmget(self._blocks, fields), strict=True) if v}
+            marks |= {n: decode_marks(v) for n, v in zip(page, client.hmget(self._marks, fields), strict=True) if v}
+        return blocks, marks
 
-        def unpacked(values: list[list[bytes | None]], unpack: Callable[[bytes], Any]) -> dict[int, Any]:
-            return {n: unpack(v) for n, v in zip(listed, chain.from_iterable(values), strict=True) if v}
-
-        return unpacked(pages[::2], self._intake.codec.unpack), unpacked(pages[1::2], decode_marks)
+    def look_up(self, event_id: str) -> tuple[dict[int, Block], dict[int, Marks]]:
+        """The blocks listed under an id."""
+        return self.load(_numbers(self.shard.client.hget(self._index, self._intake.id_keys([event_id])) or b""))
 
     def record(self, commit: Commit, work: Work, settled: Settlement) -> None:
         if work.wakes:
@@ -106,14 +117,18 @@ class JoinShard:
             commit.call("ZADD", key, *(x for number, due in dues.items() if due is not None for x in (due, number)))
             commit.call("ZREM", key, *retired, *(number for number, due in dues.items() if due is None))
         if leaving := settled.unlistings():
-            pairs: list[Arg] = [part for number, keys in leaving.items() for part in (_pack(number), keys)]
-            commit.step("unlist", [self._index], [len(leaving), *pairs])
+            args: list[Arg] = [part for number, keys in leaving.items() for part in (_pack(number), keys)]
+            commit.step("unlist", [self._index], [len(leaving), *args])
         if retired:
             commit.call("HDEL", self._blocks, *retired)
             commit.call("HDEL", self._marks, *retired)
-            commit.put(self._state, {"forgotten": settled.forgotten})
+            commit.put(self._state, {"forgotten": max(settled.forgotten, work.forgotten)})
         commit.count(self.events.stage, settled.event_counts)
         commit.count(self.labels.stage, settled.label_counts)
+
+
+def stored_bytes(parcels: Sequence[Parcel]) -> int:
+    return sum(len(p.data) + _BYTES_PER_BLOCK + len(p.listed_under) // KEY_BYTES * _BYTES_PER_LISTING for p in parcels)
 
 
 def _pack(number: int) -> bytes:

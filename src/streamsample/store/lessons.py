@@ -40,9 +40,7 @@ class Subscription:
         }
 
     def fresh(self) -> Iterator[Lesson]:
-        pipeline = self._client.pipeline(transaction=False)
-        for key, cursor in self._cursors.items():
-            pipeline.xrange(key, b"(" + cursor)
-        for key, entries in zip(list(self._cursors), pipeline.execute(), strict=True):
-            for self._cursors[key], fields in entries:
+        for key, cursor in list(self._cursors.items()):
+            for entry_id, fields in self._client.xrange(key, b"(" + cursor):
+                self._cursors[key] = entry_id
                 yield from _decode(zstandard.decompress(fields[b"lessons"]))

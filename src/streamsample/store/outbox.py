@@ -31,7 +31,7 @@ def backlog(shard: Shard) -> int:
 def drain(shard: Shard, write: Callable[[Channel, bytes], None]) -> bool:
     """Write what is waiting, at least once. Returns whether more is waiting than one step takes."""
     waiting = backlog(shard)
-    if waiting and (commit := shard.lease(shard.key("outbox", "lease"))):
+    if waiting and (leased := shard.lease(shard.key("outbox", "lease"))):
         entries = shard.client.xrange(outbox_key(shard), count=_ENTRIES_PER_STEP)
         by_channel = defaultdict(list)
         for _, fields in entries:
@@ -43,7 +43,7 @@ def drain(shard: Shard, write: Callable[[Channel, bytes], None]) -> bool:
         if entries:
             shard.client.xdel(outbox_key(shard), *(entry_id for entry_id, _ in entries))
         with suppress(StaleCommitError):
-            commit.apply()
+            leased[0].apply()
     return waiting > _ENTRIES_PER_STEP
 
 

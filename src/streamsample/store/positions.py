@@ -1,14 +1,15 @@
 """How far each stage has read each partition, kept beside the state that the reading made."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
-from streamsample.errors import StaleCommitError
+from streamsample.errors import StaleCommitError, WipedError
 from streamsample.joining.clocks import Position
-from streamsample.store.shards import Arg, Commit, Shard
+from streamsample.store.shards import Arg, Commit, Shard, pairs
 from streamsample.transport.base import Tail
 
 _decode = msgspec.json.Decoder(Position).decode
@@ -26,13 +27,15 @@ class Track(NamedTuple):
 
     def register(self, partitions: Iterable[int]) -> None:
         """A partition that nobody has started on must already hold the clock back."""
+        if not self.shard.is_founded():
+            raise WipedError(self.shard.store.name)
         commit = Commit(self.shard)
         for partition in partitions:
             commit.call("HSETNX", self.key, partition, msgspec.json.encode(Position()))
         commit.apply()
 
     def read(self) -> dict[int, Position]:
-        return decode_positions(self.shard.client.hgetall(self.key))
+        return read_tracks([self])[self]
 
     def move(self, commit: Commit, partition: int, old: Position, new: Position) -> None:
         """Makes the commit depend on the old position: a replay or a stale owner then changes nothing."""
@@ -48,31 +51,47 @@ class Track(NamedTuple):
         return {name.decode(): note.decode() for name, note in stored.items()}
 
 
-def decode_positions(stored: Mapping[bytes, bytes]) -> dict[int, Position]:
-    return {int(partition): _decode(value) for partition, value in stored.items()}
+def decode_positions(reply: Sequence[bytes]) -> dict[int, Position]:
+    return {int(partition): _decode(value) for partition, value in pairs(reply)}
 
 
 def read_tracks(tracks: Iterable[Track]) -> dict[Track, dict[int, Position]]:
-    listed = list(tracks)
-    pipeline = listed[0].shard.client.pipeline(transaction=False)
-    for track in listed:
-        pipeline.hgetall(track.key)
-    return dict(zip(listed, map(decode_positions, pipeline.execute()), strict=True))
+    by_shard = defaultdict(list)
+    for track in tracks:
+        by_shard[track.shard].append(track)
+    return {
+        track: decode_positions(reply)
+        for shard, own in by_shard.items()
+        for track, reply in zip(own, shard.read(*(("HGETALL", track.key) for track in own)), strict=True)
+    }
 
 
 def update_tails(tracks: Sequence[Track], extend: Callable[[list[Tail]], list[Tail]]) -> list[Tail]:
     """A file's positions mean something only with the tails that it was sorted in, so these are stored too."""
-    shard, key = tracks[0].shard, tracks[0].shard.key(tracks[0].stage, "file")
+    home, key = tracks[0].shard, tracks[0].shard.key(tracks[0].stage, "file")
+    shards = home.store.shards
     while True:
-        stored = shard.client.hget(key, "tails")
-        offsets = [p.offset for positions in read_tracks(tracks).values() for p in positions.values() if p.offset]
-        tails = msgspec.json.decode(stored, type=list[Tail]) if stored and offsets else []
-        # Tails that every track has finished count as one.
-        finished = sum(tail.stop <= min(offsets) for tail in tails)
-        tails = extend(tails[max(0, finished - 1) :])
-        commit = Commit(shard)
+        stored, names = home.client.hmget(key, ["tails", "tracks"])
+        # Those of stages that have left the config count too, since they may come back.
+        known = {(track.stage, shards.index(track.shard)) for track in tracks}
+        known |= msgspec.json.decode(names or b"[]", type=set[tuple[str, int]])
+        positions = read_tracks(Track(stage, shards[number]) for stage, number in known if number < len(shards))
+        offsets = {position.offset for own in positions.values() for position in own.values() if position.offset}
+        tails = extend(_merged(msgspec.json.decode(stored, type=list[Tail]), offsets) if stored and offsets else [])
+        commit = Commit(home)
         commit.expect(key, "tails", stored)
-        commit.put(key, {"tails": msgspec.json.encode(tails)})
+        commit.put(key, {"tails": msgspec.json.encode(tails), "tracks": msgspec.json.encode(known)})
         with suppress(StaleCommitError):
             commit.apply()
             return tails
+
+
+def _merged(tails: Sequence[Tail], offsets: Collection[int]) -> list[Tail]:
+    """Two neighbours count as one unless some position lies within them."""
+    kept: list[Tail] = []
+    for tail in tails:
+        start = kept[-2].stop if len(kept) > 1 else 0
+        if kept and not any(start < offset < tail.stop for offset in offsets):
+            kept.pop()
+        kept.append(tail)
+    return kept

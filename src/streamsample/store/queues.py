@@ -97,6 +97,9 @@ class QueueStore:
     def open_count(self) -> int:
         return int(self._client.zcard(self._key("open")))
 
+    def is_open(self, item_id: str) -> bool:
+        return self._client.zscore(self._key("open"), item_id) is not None
+
     def open_items(self) -> Iterator[QueueRow]:
         ids = [item_id.decode() for item_id in self._client.zrange(self._key("open"), 0, -1)]
         return iter(self.items(ids).values())

@@ -57,12 +57,10 @@ class Reservoirs:
         found = self.shard.client.zrangebylex(self._keys[2], b"[" + _pack_cell((since, 0)), "+", 0, limit)
         return list(map(_unpack_cell, found))
 
-    def size(self) -> int:
-        return int(self.shard.client.hlen(self._keys[1]))
-
     def holds(self, places: Sequence[tuple[Cell, str]]) -> list[bool]:
-        found = self.shard.client.hmget(self._keys[1], [_pack_cell(cell) + id_.encode() for cell, id_ in places])
-        return list(map(bool, found))
+        fields = [_pack_cell(cell) + event_id.encode() for cell, event_id in places]
+        pages = (fields[start : start + _PAGE] for start in range(0, len(fields), _PAGE))
+        return [bool(row) for page in pages for row in self.shard.client.hmget(self._keys[1], page)]
 
     def read(self, cells: Iterable[Cell]) -> Iterator[tuple[Cell, Reservoir]]:
         for cell in cells:

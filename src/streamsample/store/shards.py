@@ -3,19 +3,19 @@
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from hashlib import sha1
 from importlib.resources import files
 from itertools import chain
 from typing import Any
 
-import redis
+from redis.exceptions import NoScriptError
 from xxhash import xxh3_64_intdigest
 
-from streamsample.config.pipeline import Config
-from streamsample.errors import ServerError, StaleCommitError
-from streamsample.store.private import private_server
+from streamsample.errors import StaleCommitError
 
 Arg = bytes | str | int | float
+Command = tuple[Arg, ...]  # its name, its key, its arguments
+TAKEN = "taken"  # counted beside a stage's outcomes, which must add up to it
 _LUA_FILES = ("steps", "reservoir", "join", "queue", "lease", "commit")
 _CALL_ARGS = 1000  # Lua's unpack has a limit
 _LEASE_MS = 5000
@@ -23,12 +23,22 @@ _LEASE_MS = 5000
 
 class Store:
     def __init__(self, client: Any, name: str, shards: int) -> None:
-        self.client = client
+        self.client, self.name = client, name
         lua = files(__package__) / "lua"
-        self.script = client.register_script("\n".join((lua / f"{part}.lua").read_text() for part in _LUA_FILES))
+        body = "\n".join((lua / f"{part}.lua").read_text() for part in _LUA_FILES)
+        sources = {True: f"#!lua\n{body}", False: f"#!lua flags=allow-oom\n{body}"}
+        self._scripts = {adds: (sha1(source.encode()).hexdigest(), source) for adds, source in sources.items()}
         self.shards = [Shard(self, f"streamsample:{{{name}/{number}}}") for number in range(shards)]
         self.home = self.shards[0]  # for what is small and not spread: the books and the queues
         self._on_stale: list[Callable[[], None]] = []
+
+    def script(self, keys: Sequence[str], args: Sequence[Arg], needs_room: bool = False) -> Any:
+        """When Redis is full, it refuses only what `needs_room`, so that the work that frees memory goes on."""
+        digest, source = self._scripts[needs_room]
+        try:
+            return self.client.evalsha(digest, len(keys), *keys, *args)
+        except NoScriptError:
+            return self.client.eval(source, len(keys), *keys, *args)
 
     def on_stale(self, *forget: Callable[[], None]) -> None:
         """For whatever caches stored state, which goes back in time if Redis loses its latest writes."""
@@ -38,6 +48,10 @@ class Store:
         for forget in self._on_stale:
             forget()
 
+    def generation(self, owner: str) -> int:
+        """0 until the sample or task is first reset."""
+        return int(self.client.hget(self.home.key("generations"), owner) or 0)
+
     def home_of(self, owner: str) -> "Shard":
         return self.shards[xxh3_64_intdigest(owner.encode()) % len(self.shards)]
 
@@ -45,6 +59,7 @@ class Store:
         total: Counter[str] = Counter()
         for shard in self.shards:
             total.update({k.decode(): int(n) for k, n in self.client.hgetall(shard.key(owner, "counts")).items()})
+        del total[TAKEN]
         return total
 
 
@@ -57,25 +72,47 @@ class Shard:
     def key(self, *parts: str) -> str:
         return ":".join((self._prefix, *parts))
 
+    def is_founded(self) -> bool:
+        """False before the first run, and after Redis has been wiped."""
+        return bool(self.client.exists(self.key("founded")))
+
+    def set_field(self, key: str, field: str, value: Arg) -> None:
+        self.run("call", [key], ["HSET", 2, field, value])
+
+    def found(self) -> None:
+        self.run("call", [self.key("founded")], ["SET", 1, 1])
+
     def run(self, step: str, keys: Sequence[str], args: Iterable[Arg]) -> Any:
         return self.store.script(keys, [0, step, *args])[0]
 
-    def lease(self, key: str) -> "Commit | None":
-        """A commit that holds only if nobody has taken over since, and ends the lease; None if one is held."""
+    def read(self, *commands: Command) -> list[Any]:
+        """The raw replies to several commands, as of one instant."""
+        return self._read([], [], commands)
+
+    def lease(self, key: str, *commands: Command) -> "tuple[Commit, list[Any]] | None":
+        """None if another holds it. Otherwise the replies, and a commit that ends the lease. That commit holds only
+        if nobody has taken over, and Redis has lost nothing that the replies showed."""
         token = secrets.token_hex(8)
-        if not self.run("lease", [key], [token, _LEASE_MS]):
+        granted, *replies = self._read([key], ["lease", token, _LEASE_MS], commands)
+        if not granted:
             return None
         commit = Commit(self)
         commit.expect(key, "holder", token)
         commit.call("HDEL", key, "holder", "held_until")
-        return commit
+        return commit, replies
+
+    def _read(self, keys: list[str], args: list[Arg], commands: Sequence[Command]) -> list[Any]:
+        for name, key, *rest in commands:
+            keys.append(str(key))
+            args += ("call", name, len(rest), *rest)
+        return list(self.store.script(keys, [0, *args]))
 
 
 class Commit:
     """Changes to one shard, made all at once by lua/commit.lua, or not at all."""
 
-    def __init__(self, shard: Shard) -> None:
-        self.shard = shard
+    def __init__(self, shard: Shard, needs_room: bool = False) -> None:
+        self.shard, self._needs_room = shard, needs_room
         self.work = 0  # roughly, microseconds of Redis's time
         self._guards: list[tuple[str, str, Arg]] = []
         self._keys: list[str] = []
@@ -120,7 +157,7 @@ class Commit:
         guards = self._guards
         keys = [*(key for key, _, _ in guards), *self._keys]
         args = [len(guards), *chain.from_iterable(guard[1:] for guard in guards), *self._args]
-        results = self.shard.store.script(keys, args)
+        results = self.shard.store.script(keys, args, self._needs_room)
         if results is None:
             raise StaleCommitError("another worker got there first, or Redis lost its latest writes")
         for callback, result in zip(self._callbacks, results, strict=True):
@@ -130,16 +167,6 @@ class Commit:
             action()
 
 
-@contextmanager
-def connect(config: Config) -> Iterator[Store]:
-    with ExitStack() as stack:
-        if config.redis.url:
-            client = redis.Redis.from_url(config.redis.url.get_secret_value(), protocol=2, socket_timeout=30)
-        else:
-            socket = stack.enter_context(private_server(config.state_folder / "redis"))
-            client = redis.Redis(unix_socket_path=socket, protocol=2, socket_timeout=None)
-        stack.enter_context(client)
-        try:
-            yield Store(client, config.name, config.redis.shards)
-        except redis.RedisError as error:
-            raise ServerError(f"Redis: {error}") from error
+def pairs(reply: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+    """A hash, or a sorted set with its scores, from a raw reply."""
+    return zip(reply[::2], reply[1::2], strict=True)

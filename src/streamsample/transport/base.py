@@ -19,12 +19,15 @@ class Tail(Struct, frozen=True):
 
     stop: int
     digest: str  # of all rows up to `stop`
+    digest_before_last: str
     arrival: int
 
 
 class Source(Protocol):
+    has_joined: bool  # whether it knows its partitions yet
+
     def poll(self) -> list[Chunk]:
-        """Waits briefly at most. A partition gives nothing until `seek` has placed it."""
+        """Waits briefly at most. A partition gives nothing until `seek` has placed it and `hold_back` left it out."""
 
     def positions(self) -> Mapping[Partition, int | None]:
         """The partitions that this worker owns and the next offset of each; None where it needs a `seek`."""
@@ -59,4 +62,5 @@ class Output(Protocol):
     def describe(self, channel: Channel) -> str:
         """Where a user finds the channel."""
 
-    def close(self) -> None: ...
+    def expire(self) -> None:
+        """Let go of the rows that are past their retention."""

@@ -7,9 +7,9 @@ local function next_number() return tonumber(next_arg()) end
 
 local steps = {}
 
--- (key; command, count, that many arguments): one plain Redis command.
+-- (key; command, count, that many arguments): one plain Redis command, and its reply.
 function steps.call()
   local key, command, count = next_key(), next_arg(), next_number()
   arg_at = arg_at + count
-  redis.call(command, key, unpack(ARGV, arg_at - count + 1, arg_at))
+  return redis.call(command, key, unpack(ARGV, arg_at - count + 1, arg_at))
 end

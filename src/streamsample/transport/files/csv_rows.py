@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain, islice
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import msgspec
 
@@ -17,6 +17,7 @@ from streamsample.records.parsing import MAX_BYTES, MISSHAPEN, parse
 
 _SEPARATORS = ",;\t|"
 _HEAD_LINES = 200
+_MAX_LINE = 4 * MAX_BYTES
 _WORDS = {"": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,18})(\.\d+)?([eE][-+]?\d\d?)?", re.ASCII)
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,14})(\.0)?", re.ASCII)
@@ -26,31 +27,49 @@ _GROUPED = {
 }
 
 
-def csv_rows(
-    file: IO[str], required: Collection[str], named: Collection[str], verbatim: Collection[str]
-) -> Iterator[bytes]:
-    csv.field_size_limit(16 * MAX_BYTES)
-    head = list(islice(file, _HEAD_LINES))
+class Columns(NamedTuple):
+    """What the config says of a file's columns. All are found in any letter case."""
+
+    required: Collection[str] = ()
+    optional: Collection[str] = ()
+    verbatim: Collection[str] = ()  # ids and categories, in which 1.10 is not 1.1
+
+
+def csv_rows(file: IO[str], columns: Columns) -> Iterator[tuple[bytes, bytes]]:
+    csv.field_size_limit(_MAX_LINE)
+    lines = _lines(file)
+    head = list(islice(lines, _HEAD_LINES))
     if not "".join(head).strip():
         return
-    spellings = {_folded(key): key for field in (*named, *required) for key in top_keys(field)}
-    separator, header_at, rows = _layout(head, required)
+    spellings = {_folded(key): key for field in (*columns.optional, *columns.required) for key in top_keys(field)}
+    separator, header_at, rows = _layout(head, columns.required)
     header = [cell.strip() for cell in rows[header_at]]
     names = [name if name in spellings.values() else spellings.get(_folded(name), name) for name in header]
     names = [name or f"column_{place + 1}" for place, name in enumerate(names)]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f'its header has the column "{twice[0]}" twice')
-    value = lru_cache(2**16)(partial(_value, _decimal_mark(rows[header_at + 1 :])))
-    readers: list[Callable[[str], Any]] = [_id_value if name in verbatim else value for name in names]
+    typed = {mark: lru_cache(2**16)(partial(_value, mark)) for mark in _GROUPED}
+    marks = _decimal_marks(rows[header_at + 1 :], len(names), separator)
+    readers: list[Callable[[str], Any]] = [
+        _verbatim if name in columns.verbatim else typed[mark] for name, mark in zip(names, marks, strict=True)
+    ]
 
     encode, width = msgspec.json.Encoder().encode, len(names)
-    for line, cells in islice(_numbered_rows(chain(head, file), separator), header_at + 1, None):
+    for line, cells in islice(_numbered_rows(chain(head, lines), separator), header_at + 1, None):
         if not "".join(cells).strip() or cells == rows[header_at]:
             continue
         if len(cells) > width and "".join(cells[width:]).strip():
-            yield MISSHAPEN + f"line {line} has {len(cells)} cells, and the header {width}".encode()
-            continue
-        yield encode({name: read(cell) for name, read, cell in zip(names, readers, cells, strict=False)})
+            row = MISSHAPEN + f"line {line} has {len(cells)} cells, and the header {width}".encode()
+        else:
+            row = encode({name: read(cell) for name, read, cell in zip(names, readers, cells, strict=False)})
+        yield row, encode(cells)
+
+
+def _lines(file: IO[str]) -> Iterator[str]:
+    for number, line in enumerate(iter(partial(file.readline, _MAX_LINE), ""), 1):
+        if len(line) == _MAX_LINE:
+            raise InputError(f"line {number} is over the limit of {_MAX_LINE:,} characters")
+        yield line
 
 
 def _numbered_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -89,21 +108,22 @@ def _layout(head: list[str], required: Collection[str]) -> tuple[str, int, list[
     return separator, at, rows
 
 
-def _decimal_mark(rows: list[list[str]]) -> str:
-    """A comma if the first rows have numbers, such as 1,5, that can be read no other way."""
-    votes = Counter(
-        marks[0]
-        for row in rows
-        for cell in row
-        if len(marks := [mark for mark, number in _GROUPED.items() if number.fullmatch(cell.strip())]) == 1
-    )
-    return "," if votes[","] > votes["."] else "."
+def _decimal_marks(rows: list[list[str]], width: int, separator: str) -> list[str]:
+    """Per column, by the numbers in its first rows that can be read one way only, such as 1,5. A column with none
+    follows the others, unless commas separate the cells."""
+    votes: list[Counter[str]] = [Counter() for _ in range(width)]
+    for row in rows:
+        for own, cell in zip(votes, row, strict=False):
+            if len(marks := [mark for mark, number in _GROUPED.items() if number.fullmatch(cell.strip())]) == 1:
+                own[marks[0]] += 1
+    others: Counter[str] = Counter() if separator == "," else sum(votes, Counter())
+    return ["," if (own or others)[","] > (own or others)["."] else "." for own in votes]
 
 
-def _id_value(cell: str) -> Any:
-    """An id is opaque, so 007 and 1e5 stay text."""
+def _verbatim(cell: str) -> Any:
+    """Only what reads back as it was typed becomes a number, so 007 and 1e5 stay text."""
     cell = cell.strip()
-    return int(whole[1]) if (whole := _WHOLE.fullmatch(cell)) else cell or None
+    return int(whole[1]) if (whole := _WHOLE.fullmatch(cell)) else _WORDS.get(cell.lower(), cell)
 
 
 def _value(decimal_mark: str, cell: str) -> Any:

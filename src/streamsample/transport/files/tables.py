@@ -5,7 +5,7 @@ import gzip
 import io
 import logging
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -13,27 +13,24 @@ import msgspec
 
 from streamsample.errors import InputError, RecordError
 from streamsample.records.parsing import MAX_BYTES, parse
-from streamsample.transport.csv_rows import csv_rows
+from streamsample.transport.files.csv_rows import Columns, csv_rows
 
 log = logging.getLogger(__name__)
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
-def read_rows(
-    path: Path, required: Collection[str] = (), named: Collection[str] = (), verbatim: Collection[str] = ()
-) -> Iterator[bytes]:
-    """The fields matter to CSV alone: its header has the `required` ones and, perhaps in another letter case,
-    the `named` ones. Cells of `verbatim` fields keep their exact spelling."""
+def read_rows(path: Path, columns: Columns) -> Iterator[tuple[bytes, bytes]]:
+    """Each row as JSON, and in a form that no setting changes."""
     kind = Path(path.name.lower().removesuffix(".gz")).suffix
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as opened:
             file = cast(IO[bytes], opened)
             if kind in (".jsonl", ".ndjson", ".json"):
-                yield from _json_rows(path, file)
+                yield from ((row, row) for row in _json_rows(path, file))
             elif kind in (".csv", ".tsv", ".txt"):
-                yield from csv_rows(io.TextIOWrapper(file, "utf-8-sig", newline=""), required, named, verbatim)
+                yield from csv_rows(io.TextIOWrapper(file, "utf-8-sig", newline=""), columns)
             elif kind in (".parquet", ".pq"):
-                yield from _parquet_rows(file)
+                yield from ((row, row) for row in _parquet_rows(file))
             else:
                 raise InputError("its name should end in .jsonl, .csv or .parquet, with or without .gz")
     except UnicodeDecodeError:

@@ -1,5 +1,6 @@
 """Files as a source: each sorted by time, and all merged on one clock."""
 
+import logging
 import mmap
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -8,20 +9,21 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from xxhash import xxh3_128
+from msgspec.structs import replace
+from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
 from streamsample.errors import InputError
 from streamsample.records import times
 from streamsample.records.batch import Chunk
 from streamsample.records.breaker import Breaker
 from streamsample.records.decoder import NO_TIME, Decoder
-from streamsample.records.fields import column
-from streamsample.records.parsing import parse_or_empty
 from streamsample.records.values import Ints
 from streamsample.transport.base import Partition, Tail
-from streamsample.transport.progress import progress_bar
-from streamsample.transport.tables import read_rows
+from streamsample.transport.files.csv_rows import Columns
+from streamsample.transport.files.progress import progress_bar
+from streamsample.transport.files.tables import read_rows
 
+log = logging.getLogger(__name__)
 _SCAN_ROWS = 4096
 _STEP_ROWS, _STEP_BYTES = 4096, 8 * 2**20
 _FIRST_STEP_ROWS = 128  # early steps are short, so that the model has learned something by the next one
@@ -34,9 +36,7 @@ class Table:
     stream: str
     path: Path
     decoder: Decoder
-    required: Sequence[str]
-    named: Sequence[str]
-    verbatim: Sequence[str]
+    columns: Columns
     # Given a function that extends the stored tails, stores and returns the result.
     update_tails: Callable[[Callable[[list[Tail]], list[Tail]]], list[Tail]]
 
@@ -71,40 +71,40 @@ class Cursor:
         return offset
 
     def _spool(self) -> None:
-        table, lengths = self.table, [np.zeros(1, np.int64)]
-        rows = read_rows(table.path, table.required, table.named, table.verbatim)
+        table, lengths, digests = self.table, [np.zeros(1, np.int64)], bytearray()
+        rows = read_rows(table.path, table.columns)
         with tempfile.TemporaryFile() as spool, progress_bar(f"reading {table.path.name}") as bar:
             while part := list(islice(rows, 256)):
-                spool.write(b"".join(part))
-                lengths.append(np.fromiter(map(len, part), np.int64))
+                records, originals = zip(*part, strict=True)
+                spool.write(b"".join(records))
+                lengths.append(np.fromiter(map(len, records), np.int64))
+                digests += b"".join(map(xxh3_64_digest, originals))
                 bar.update(len(part))
             spool.write(b"\0")  # an empty file cannot be mapped
             spool.flush()
             self._content = mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ)
-        self._edges = np.cumsum(np.concatenate(lengths))
+        self._edges, self._digests = np.cumsum(np.concatenate(lengths)), memoryview(digests)
 
     def _digest(self, stop: int) -> str:
-        return xxh3_128(memoryview(self._content)[: self._edges[stop]]).hexdigest()
+        return xxh3_64_hexdigest(self._digests[: 8 * stop])
 
     def _extend(self, tails: list[Tail]) -> list[Tail]:
         read = tails[-1].stop if tails else 0
-        if read > len(self) or (tails and self._digest(read) != tails[-1].digest):
+        if read > len(self) or (tails and self._digest(read - 1) != tails[-1].digest_before_last):
             raise InputError(
                 f"{self.table.path}: its first {read:,} rows have been read, and are no longer the same. A file "
-                "may only grow: restore it, or start afresh under another name in the config"
+                "may only grow: restore it, or start afresh with another name and a new output in the config"
             )
-        self._find_day_order()
+        if tails and self._digest(read) != tails[-1].digest:
+            # CSV gives no way to tell a half-written row from a whole one.
+            log.warning("%s: row %d has changed since it was read, and stands as it was", self.table.path, read - 1)
+            tails = [*tails[:-1], replace(tails[-1], digest=self._digest(read))]
+        self.table.decoder.settle_day_order(row for part in self._parts(0, len(self)) for row in self._values(part))
         if read == len(self):
             return tails
-        tail = Tail(len(self), self._digest(len(self)), times.now())
+        tail = Tail(len(self), self._digest(len(self)), self._digest(len(self) - 1), times.now())
         self._order(read, tail, Breaker(self.table.decoder))  # a tail that nearly all fails is refused whole
         return [*tails, tail]
-
-    def _find_day_order(self) -> None:
-        decoder = self.table.decoder
-        if (field := decoder.reading.time) and decoder.day_first is None and not decoder.reading.time_format:
-            rows = (row for part in self._parts(0, len(self)) for row in self._values(part))
-            decoder.day_first = times.find_day_order(column([parse_or_empty(row)], field)[0] for row in rows)
 
     def _parts(self, start: int, stop: int) -> Iterator[Ints]:
         while start < stop:
@@ -125,11 +125,11 @@ class Cursor:
             found = []
             with progress_bar(f"sorting {self.table.path.name}", tail.stop - start) as bar:
                 for rows in self._parts(start, tail.stop):
-                    decoded = self.table.decoder.decode(self._chunk(0, rows, tail.arrival))
-                    found.append(decoded.clock_times)
-                    bar.update(len(rows))
-                    if breaker:
-                        breaker.add(decoded)
+                    for decoded in self.table.decoder.decode_in_parts(self._chunk(0, rows, tail.arrival)):
+                        found.append(decoded.clock_times)
+                        bar.update(len(decoded.clock_times))
+                        if breaker:
+                            breaker.add(decoded)
             if breaker:
                 breaker.check(at_least=1 if start == 0 else Breaker.USUAL_MINIMUM)
             moments = np.concatenate(found)
@@ -171,6 +171,7 @@ class FileSource:
         self._held_back: Collection[Partition] = ()
         self._taken = 0
         self._bar = progress_bar("processing", 0)
+        self.has_joined = True
 
     def poll(self) -> list[Chunk]:
         cursors = [cursor for partition, cursor in self._cursors.items() if partition not in self._held_back]

@@ -1,0 +1,45 @@
+"""What every command's process does first and last."""
+
+import logging
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+
+from streamsample.config.base import read_instant
+from streamsample.config.pipeline import Config
+from streamsample.errors import StreamsampleError, UnavailableError
+from streamsample.monitoring import logs
+from streamsample.records import times
+
+log = logging.getLogger(__name__)
+
+
+def guarded(command: Callable[[], int]) -> int:
+    """The command's exit code, with any error as one line."""
+    logs.set_up()
+    try:
+        code = command()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (StreamsampleError, OSError) as error:
+        log.error("%s", error)
+        return os.EX_TEMPFAIL if isinstance(error, UnavailableError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except Exception:
+        log.exception("this is a fault in streamsample")  # through the log, which keeps secrets out
+        return 1
+    return code
+
+
+def load_config(args: Namespace) -> Config:
+    config = Config.load(args.config)
+    logs.set_up(config.monitoring.log_format == "json" and args.command == "run", config.name, config.secrets())
+    return config
+
+
+def read_time(option: str, value: str | None) -> int | None:
+    return None if value is None else times.now() if value == "now" else read_instant(option, value)

@@ -1,0 +1,1 @@
+"""Commands that look and change nothing: init, check and explain."""

@@ -1,0 +1,47 @@
+"""Some real records of a source, read outside the consumer group."""
+
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsample.records import times
+from streamsample.records.batch import Chunk
+from streamsample.transport.files.csv_rows import Columns
+from streamsample.transport.files.tables import read_rows
+from streamsample.transport.topics.client import Client, read_ranges
+from streamsample.transport.topics.source import existing_partitions
+
+_MAX_BYTES = 100 * 2**20
+
+
+class Peek(NamedTuple):
+    chunks: list[Chunk]
+    is_whole: bool
+
+
+def peek_file(path: Path, columns: Columns, limit: int) -> Peek:
+    """Its first rows."""
+    rows, values, size = read_rows(path, columns), [], 0
+    for row, _ in islice(rows, limit):
+        values.append(row)
+        if (size := size + len(row)) > _MAX_BYTES:
+            break
+    count = len(values)
+    chunk = Chunk(path.name, 0, 0, count, range(count), values, np.full(count, times.now()), np.arange(count))
+    return Peek([chunk], next(rows, None) is None)
+
+
+def peek_topic(client: Client, topic: str, limit: int) -> Peek:
+    """Its newest records: the same share of each partition, so that they span about the same time."""
+    partitions = existing_partitions(client, topic)
+    firsts, ends = client.firsts(partitions), client.ends(partitions)
+    share = min(1, limit / (sum(ends.values()) - sum(firsts.values()) or 1))
+    starts = {p: ends[p] - round((ends[p] - firsts[p]) * share) for p in partitions}
+    chunks, size = [], 0
+    for chunk in read_ranges(client, starts, ends):
+        chunks.append(chunk)
+        if (size := size + sum(len(value or b"") for value in chunk.values)) > _MAX_BYTES:
+            return Peek(chunks, False)
+    return Peek(chunks, share == 1)

@@ -1,0 +1,108 @@
+"""Output as JSON Lines files, one per channel."""
+
+import fcntl
+import glob
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import get_args
+
+from streamsample.config.sources import Outputs
+from streamsample.errors import InputError
+from streamsample.records import times
+from streamsample.records.rows import Channel
+
+_JOURNAL_STEP_BYTES = 500_000
+_SEGMENTS = 10  # per retention, which rows therefore outlive by a tenth at most
+
+
+class FileOutput:
+    """`path` is a folder, or the .jsonl file of labelled rows, with the other channels beside it.
+
+    A channel with a retention is set aside now and then as a segment, NAME.jsonl.TIME, to be deleted whole.
+    """
+
+    def __init__(self, path: Path, settings: Outputs) -> None:
+        self._path, self._settings = path, settings
+        self._folder = path.parent if path.suffix == ".jsonl" else path
+
+    def _file(self, channel: Channel) -> Path:
+        if self._path == self._folder:
+            return self._path / f"{channel}.jsonl"
+        return self._path if channel == "labelled" else self._path.with_suffix(f".{channel}.jsonl")
+
+    def _files(self, channel: Channel) -> list[Path]:
+        current = self._file(channel)
+        return [
+            *sorted(self._folder.glob(f"{glob.escape(current.name)}.{'[0-9]' * 16}")),
+            *filter(Path.exists, [current]),
+        ]
+
+    @contextmanager
+    def _locked(self) -> Iterator[int]:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        folder = os.open(self._folder, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield folder
+        finally:
+            os.close(folder)
+
+    def describe(self, channel: Channel) -> str:
+        return os.path.relpath(self._file(channel))
+
+    def write(self, channel: Channel, lines: bytes) -> None:
+        path, kept_for = self._file(channel), self._settings.kept_for(channel)
+        with self._locked() as folder:
+            if (
+                kept_for
+                and path.exists()
+                and _written(path) * _SEGMENTS // kept_for < times.now() * _SEGMENTS // kept_for
+            ):
+                path.rename(f"{path}.{_written(path):016d}")
+            with path.open("a+b") as file:
+                size = file.seek(0, os.SEEK_END)
+                if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+                    # A crash cut the last write short. It was never acknowledged, so its rows come again.
+                    with mmap.mmap(file.fileno(), 0) as content:
+                        whole = content.rfind(b"\n") + 1
+                    file.truncate(whole)
+                file.write(lines)
+                file.flush()
+                os.fsync(file.fileno())
+            if not size:
+                os.fsync(folder)
+
+    def read(self, channel: Channel) -> Iterator[bytes]:
+        if not self._folder.exists():
+            return
+        with ExitStack() as stack:
+            with self._locked():
+                files = [stack.enter_context(path.open("rb")) for path in self._files(channel)]
+            yield from (line for file in files for line in file if line.endswith(b"\n"))
+
+    def journal_after(self, offset: int) -> tuple[list[bytes], int]:
+        path = self._file("journal")
+        size = path.stat().st_size if path.exists() else 0
+        if size < offset:
+            raise InputError(f"{path} had {offset:,} bytes and now has {size:,}; restore it, as it holds the answers")
+        if size == offset:
+            return [], offset
+        with self._locked(), path.open("rb") as file:
+            file.seek(offset)
+            lines = [line for line in file.readlines(_JOURNAL_STEP_BYTES) if line.endswith(b"\n")]
+        return lines, offset + sum(map(len, lines))
+
+    def expire(self) -> None:
+        with self._locked():
+            for channel in get_args(Channel):
+                if kept_for := self._settings.kept_for(channel):
+                    for path in self._files(channel):
+                        if _written(path) < times.now() - kept_for:
+                            path.unlink()
+
+
+def _written(path: Path) -> int:
+    return path.stat().st_mtime_ns // 1000

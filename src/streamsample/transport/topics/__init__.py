@@ -1,0 +1,1 @@
+"""Kafka topics, through either client library."""

@@ -1,0 +1,112 @@
+"""The little that is asked of a Kafka client library. Adapters raise only streamsample's own errors."""
+
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping
+from contextlib import closing
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from streamsample.config.servers import Kafka
+from streamsample.errors import ConfigError, ServerError, UnavailableError
+from streamsample.records import times
+from streamsample.records.batch import Chunk
+from streamsample.transport.base import Partition
+
+WAIT_MS = 100
+TIMEOUT_S = 10
+MAX_ROW_BYTES = 4 * 2**20
+
+
+class Fetched(NamedTuple):
+    offsets: list[int]
+    values: list[bytes | None]
+    stamps_ms: list[int]
+    stop: int  # transaction markers and aborted records move it too
+
+    def chunk(self, partition: Partition, start: int) -> Chunk:
+        stamps, now = np.array(self.stamps_ms, np.int64) * 1000, times.now()
+        arrivals = np.where((stamps > 0) & (stamps < now), stamps, now)
+        chunk = Chunk(*partition, start, self.stop, self.offsets, self.values, arrivals)
+        return chunk.between(start, self.stop) if self.offsets and self.offsets[0] < start else chunk
+
+
+class OutOfRangeError(ServerError):
+    """A consumer's position is no longer in its partition."""
+
+
+class Consumer(Protocol):
+    """Reads committed records only, and never moves a position by itself."""
+
+    def subscribe(self, topics: Collection[str], on_change: Callable[[Collection[Partition]], None]) -> None:
+        """`on_change` gets all owned partitions, paused, after each rebalance; perhaps on another thread."""
+
+    def assign(self, offsets: Mapping[Partition, int]) -> None: ...
+
+    def poll(self) -> dict[Partition, Fetched]: ...
+
+    def seek(self, partition: Partition, offset: int) -> None:
+        """This and `set_paused` do nothing to a partition that has just been revoked."""
+
+    def set_paused(self, partition: Partition, paused: bool) -> None: ...
+
+    def commit(self, offsets: Mapping[Partition, int]) -> None:
+        """At best effort."""
+
+    def close(self) -> None: ...
+
+
+class Client(Protocol):
+    def consumer(self, group: str | None = None) -> Consumer: ...
+
+    def topics(self) -> set[str]: ...
+
+    def partitions(self, topic: str) -> list[Partition]:
+        """Empty if there is no such topic."""
+
+    def firsts(self, partitions: Collection[Partition]) -> dict[Partition, int]: ...
+
+    def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """Records of open transactions count, since they are lag all the same."""
+
+    def topic_settings(self, topic: str) -> dict[str, str]: ...
+
+    def create_topic(self, topic: str, partitions: int, settings: Mapping[str, str]) -> None:
+        """-1 partitions means the broker's default. Does nothing if the topic exists."""
+
+    def send(self, topic: str, rows: Iterable[tuple[bytes, bytes]], partition: int | None = None) -> None:
+        """Keys and values. Returns once all replicas in sync have them."""
+
+    def close(self) -> None: ...
+
+
+def open_client(settings: Kafka) -> Client:
+    if settings.client == "kafka-python":
+        from streamsample.transport.topics.kafka_python import KafkaPythonClient
+
+        return KafkaPythonClient(settings)
+    try:
+        from streamsample.transport.topics.confluent import ConfluentClient
+    except ModuleNotFoundError:
+        raise ConfigError('kafka.client = "confluent" needs streamsample\'s extra "confluent"') from None
+    return ConfluentClient(settings)
+
+
+def read_ranges(
+    client: Client, starts: Mapping[Partition, int], ends: Mapping[Partition, int]
+) -> Generator[Chunk, None, None]:
+    """Outside any group."""
+    left = {partition: start for partition, start in starts.items() if start < ends[partition]}
+    if not left:
+        return
+    with closing(client.consumer()) as consumer:
+        consumer.assign(left)
+        deadline = times.now() + 3 * TIMEOUT_S * times.SECOND
+        while left:
+            for partition, fetched in consumer.poll().items():
+                if partition in left and fetched.stop > left[partition]:
+                    yield fetched.chunk(partition, left[partition])
+                    left[partition], deadline = fetched.stop, times.now() + 3 * TIMEOUT_S * times.SECOND
+                    if fetched.stop >= ends[partition]:
+                        del left[partition]
+            if times.now() > deadline:
+                raise UnavailableError(f"Kafka gives no records of {min(left).stream}, though it has more")

@@ -1,0 +1,238 @@
+"""The faster client: confluent-kafka, on librdkafka."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any
+
+import confluent_kafka as ck
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
+from confluent_kafka.cimpl import NewTopic
+
+from streamsample.config.servers import Kafka, revealed
+from streamsample.errors import ServerError, UnavailableError
+from streamsample.transport.base import Partition
+from streamsample.transport.topics.client import MAX_ROW_BYTES, TIMEOUT_S, WAIT_MS, Fetched, OutOfRangeError
+
+_POLL_RECORDS = 5000
+_REFUSALS = (
+    KafkaError._AUTHENTICATION,
+    KafkaError._INVALID_ARG,
+    KafkaError._SSL,
+    KafkaError.SASL_AUTHENTICATION_FAILED,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.INVALID_REPLICATION_FACTOR,
+)
+
+
+@contextmanager
+def _translated(settings: Kafka) -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as raised:
+        error = raised.args[0]
+        if error.code() == KafkaError._AUTO_OFFSET_RESET:
+            raise OutOfRangeError(error.str()) from raised
+        kind = ServerError if error.code() in _REFUSALS or error.fatal() else UnavailableError
+        raise kind(f"Kafka at {settings.bootstrap}: {error.str()}") from raised
+
+
+def _options(settings: Kafka) -> dict[str, Any]:
+    options = {
+        "bootstrap.servers": settings.bootstrap,
+        "logger": logging.getLogger("kafka"),
+        "reconnect.backoff.max.ms": 2000,
+        "security.protocol": settings.security_protocol,
+        "sasl.mechanism": settings.sasl_mechanism if settings.username else None,
+        "sasl.username": settings.username,
+        "sasl.password": revealed(settings.password),
+        "ssl.ca.location": settings.ca_file,
+        "ssl.certificate.location": settings.cert_file,
+        "ssl.key.location": settings.key_file,
+    }
+    return {name: value for name, value in options.items() if value is not None}
+
+
+class ConfluentConsumer:
+    def __init__(self, settings: Kafka, group: str | None) -> None:
+        self._settings = settings
+        self._wait = WAIT_MS / 1000 if group else 0.01  # `consume` waits for a full batch
+        self._paused: dict[Partition, bool] = {}  # pausing throws away what was fetched, so it is never repeated
+        self._next: dict[Partition, int] = {}
+        own = {
+            "group.id": group or "streamsample.unused",
+            "enable.auto.commit": False,
+            "enable.auto.offset.store": False,
+            "enable.partition.eof": True,
+            "auto.offset.reset": "error",
+            "isolation.level": "read_committed",
+            "fetch.wait.max.ms": WAIT_MS,
+            "fetch.queue.backoff.ms": 10,
+            "queued.max.messages.kbytes": 16_384,
+            "topic.metadata.refresh.interval.ms": 5000,
+            "session.timeout.ms": settings.session_timeout // 1000,
+            "heartbeat.interval.ms": 1000,
+        }
+        with _translated(settings):
+            self._consumer = ck.Consumer(_options(settings) | own)
+
+    def subscribe(self, topics: Collection[str], on_change: Callable[[Collection[Partition]], None]) -> None:
+        def on_assign(consumer: Any, assigned: list[TopicPartition]) -> None:
+            consumer.assign([TopicPartition(own.topic, own.partition, ck.OFFSET_END) for own in assigned])
+            consumer.pause(assigned)
+            self._paused = {Partition(own.topic, own.partition): True for own in assigned}
+            on_change(list(self._paused))
+
+        def on_revoke(*_: object) -> None:
+            self._paused, self._next = {}, {}
+            on_change([])
+
+        self._consumer.subscribe(list(topics), on_assign=on_assign, on_revoke=on_revoke, on_lost=on_revoke)
+
+    def assign(self, offsets: Mapping[Partition, int]) -> None:
+        self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in offsets.items()])
+
+    def poll(self) -> dict[Partition, Fetched]:
+        grouped: dict[tuple[Any, Any], list[Any]] = defaultdict(list)
+        ends = {}
+        with _translated(self._settings):
+            for message in self._consumer.consume(_POLL_RECORDS, self._wait):
+                if (error := message.error()) is None:
+                    grouped[message.topic(), message.partition()].append(message)
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    ends[message.topic(), message.partition()] = message.offset() or 0
+                else:
+                    raise KafkaException(error)
+        polled = {}
+        for own in grouped.keys() | ends.keys():
+            messages = grouped[own]
+            offsets, values = [m.offset() for m in messages], [m.value() for m in messages]
+            stop = max(ends.get(own, 0), offsets[-1] + 1 if offsets else 0)
+            polled[Partition(*own)] = Fetched(offsets, values, [m.timestamp()[1] for m in messages], stop)
+            if own in self._next:
+                self._next[Partition(*own)] = stop
+        return polled
+
+    def seek(self, partition: Partition, offset: int) -> None:
+        self.set_paused(partition, True)
+        self._next[partition] = offset
+
+    def set_paused(self, partition: Partition, paused: bool) -> None:
+        if self._paused.get(partition, paused) == paused:
+            return
+        with _translated(self._settings):
+            if paused:
+                self._consumer.pause([TopicPartition(*partition)])
+            else:
+                # librdkafka would go on from its own idea of the position, which a seek while paused does not set.
+                self._consumer.resume([TopicPartition(*partition)])
+                self._consumer.seek(TopicPartition(*partition, self._next[partition]))
+        self._paused[partition] = paused
+
+    def commit(self, offsets: Mapping[Partition, int]) -> None:
+        with suppress(KafkaException):
+            self._consumer.commit(offsets=[TopicPartition(*p, at) for p, at in offsets.items()], asynchronous=True)
+
+    def close(self) -> None:
+        self._consumer.close()
+
+
+class ConfluentClient:
+    def __init__(self, settings: Kafka) -> None:
+        self._settings = settings
+        self._refusal: KafkaError | None = None
+        with _translated(settings):
+            own: dict[str, Any] = {"error_cb": self._note_refusal, "allow.auto.create.topics": False}
+            self._admin = AdminClient(_options(settings) | own)
+
+    def _note_refusal(self, error: KafkaError) -> None:
+        if error.code() in _REFUSALS:
+            self._refusal = error
+
+    @cached_property
+    def _producer(self) -> Any:
+        own = {
+            "enable.idempotence": True,
+            "compression.type": "zstd",
+            "partitioner": "murmur2_random",  # as Java's and kafka-python's
+            "message.max.bytes": MAX_ROW_BYTES,
+            "delivery.timeout.ms": 3 * TIMEOUT_S * 1000,
+            "queue.buffering.max.messages": 0,
+        }
+        return ck.Producer(_options(self._settings) | own)
+
+    def consumer(self, group: str | None = None) -> ConfluentConsumer:
+        return ConfluentConsumer(self._settings, group)
+
+    def _metadata(self, topic: str | None) -> Any:
+        with _translated(self._settings):
+            try:
+                return self._admin.list_topics(topic, TIMEOUT_S).topics
+            except KafkaException:
+                self._admin.poll(0)  # the time-out itself does not say that a password or certificate was refused
+                refusal, self._refusal = self._refusal, None
+                if refusal:
+                    raise KafkaException(refusal) from None
+                raise
+
+    def topics(self) -> set[str]:
+        return set(self._metadata(None))
+
+    def partitions(self, topic: str) -> list[Partition]:
+        found = self._metadata(topic)[topic]
+        if found.error and found.error.code() in _REFUSALS:
+            raise ServerError(f"Kafka at {self._settings.bootstrap}: {topic}: {found.error.str()}")
+        return sorted(Partition(topic, number) for number in found.partitions)
+
+    def firsts(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return self._offsets(partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+
+    def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+
+    def _offsets(self, partitions: Collection[Partition], which: OffsetSpec) -> dict[Partition, int]:
+        if not partitions:
+            return {}
+        with _translated(self._settings):
+            asked = self._admin.list_offsets({TopicPartition(*p): which for p in partitions}, request_timeout=TIMEOUT_S)
+            return {Partition(own.topic, own.partition): answer.result().offset for own, answer in asked.items()}
+
+    def topic_settings(self, topic: str) -> dict[str, str]:
+        with _translated(self._settings):
+            [answer] = self._admin.describe_configs([ConfigResource(ResourceType.TOPIC, topic)]).values()
+            return {name: entry.value for name, entry in answer.result(TIMEOUT_S).items()}
+
+    def create_topic(self, topic: str, partitions: int, settings: Mapping[str, str]) -> None:
+        with _translated(self._settings):
+            try:
+                new = NewTopic(topic, partitions, -1, config=dict(settings))
+                self._admin.create_topics([new], request_timeout=TIMEOUT_S)[topic].result()
+            except KafkaException as raised:
+                if raised.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise
+
+    def send(self, topic: str, rows: Iterable[tuple[bytes, bytes]], partition: int | None = None) -> None:
+        failures: list[KafkaError] = []
+
+        def note(error: KafkaError | None, _: object) -> None:
+            if error:
+                failures.append(error)
+
+        with _translated(self._settings):
+            produce, to = self._producer.produce, -1 if partition is None else partition
+            for key, value in rows:
+                produce(topic, value, key, to, note)
+            self._producer.flush()
+            if failures:
+                del self._producer
+                raise KafkaException(failures[0])
+
+    def close(self) -> None:
+        """librdkafka's handles close when they are collected, and every send has been flushed."""
