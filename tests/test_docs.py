@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from streamsample.cli.main import parser
-from streamsample.config import pipeline, samples, sources, tasks
+from streamsample.config import pipeline, samples, servers, sources, tasks
 
 ROOT = Path(__file__).parent.parent
 
@@ -16,7 +16,17 @@ def test_the_readmes_config_is_valid(tmp_path):
 
 def test_the_documented_settings_are_the_real_ones():
     first_cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/config.md").read_text(), re.MULTILINE)
-    sections = (pipeline.Kafka, pipeline.Redis, sources.Events, samples.Sample, tasks.Task, tasks.Feedback, tasks.Queue)
+    sections = (
+        servers.Kafka,
+        servers.Redis,
+        servers.Monitoring,
+        sources.Outputs,
+        sources.Events,
+        samples.Sample,
+        tasks.Task,
+        tasks.Feedback,
+        tasks.Queue,
+    )
     real = {key for section in sections for key in section.model_fields} - {"feedback", "queue"} | {"name", "seed"}
     assert set(re.findall(r"`(\w+)`", " ".join(first_cells))) == real
 

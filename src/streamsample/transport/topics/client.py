@@ -13,6 +13,7 @@ from streamsample.records.batch import Chunk
 from streamsample.transport.base import Partition
 
 WAIT_MS = 100
+POLL_RECORDS = 5000  # a partition can run ahead of the others by this many before it is paused
 TIMEOUT_S = 10
 MAX_ROW_BYTES = 4 * 2**20
 

@@ -15,9 +15,15 @@ from confluent_kafka.cimpl import NewTopic
 from streamsample.config.servers import Kafka, revealed
 from streamsample.errors import ServerError, UnavailableError
 from streamsample.transport.base import Partition
-from streamsample.transport.topics.client import MAX_ROW_BYTES, TIMEOUT_S, WAIT_MS, Fetched, OutOfRangeError
+from streamsample.transport.topics.client import (
+    MAX_ROW_BYTES,
+    POLL_RECORDS,
+    TIMEOUT_S,
+    WAIT_MS,
+    Fetched,
+    OutOfRangeError,
+)
 
-_POLL_RECORDS = 5000
 _REFUSALS = (
     KafkaError._AUTHENTICATION,
     KafkaError._INVALID_ARG,
@@ -103,7 +109,7 @@ class ConfluentConsumer:
         grouped: dict[tuple[Any, Any], list[Any]] = defaultdict(list)
         ends = {}
         with _translated(self._settings):
-            for message in self._consumer.consume(_POLL_RECORDS, self._wait):
+            for message in self._consumer.consume(POLL_RECORDS, self._wait):
                 if (error := message.error()) is None:
                     grouped[message.topic(), message.partition()].append(message)
                 elif error.code() == KafkaError._PARTITION_EOF:

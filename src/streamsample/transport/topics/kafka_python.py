@@ -1,6 +1,5 @@
 """The default client: kafka-python."""
 
-import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,7 +13,14 @@ from kafka.admin import ConfigResource
 from streamsample.config.servers import Kafka, revealed
 from streamsample.errors import ServerError, UnavailableError
 from streamsample.transport.base import Partition
-from streamsample.transport.topics.client import MAX_ROW_BYTES, TIMEOUT_S, WAIT_MS, Fetched, OutOfRangeError
+from streamsample.transport.topics.client import (
+    MAX_ROW_BYTES,
+    POLL_RECORDS,
+    TIMEOUT_S,
+    WAIT_MS,
+    Fetched,
+    OutOfRangeError,
+)
 
 # Rebalances run on the client's own thread, so any call about a partition may find it gone.
 _REVOKED = (errors.IllegalStateError, KeyError, ValueError)
@@ -63,7 +69,7 @@ class KafkaPythonConsumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc
                 settings,
                 group_id=group,
                 isolation_level="read_committed",
-                max_poll_records=sys.maxsize,  # all that was fetched, which the byte limit bounds
+                max_poll_records=POLL_RECORDS,
                 fetch_max_bytes=8 * 2**20,
                 fetch_max_wait_ms=WAIT_MS,
                 fetch_min_bytes=2**16 if group else 1,  # gathers live traffic into batches
