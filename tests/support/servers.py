@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -41,9 +42,19 @@ def docker_runs():
     return subprocess.run(["docker", "info"], capture_output=True, check=False).returncode == 0
 
 
+_PORTS = iter(random.SystemRandom().sample(range(12_000, 32_000, 2), 5000))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """With the next one free too. Below the ports of outgoing connections, which could take one between restarts."""
+    for port in _PORTS:
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", port)),
+            socket.create_server(("127.0.0.1", port + 1)),
+        ):
+            return port
+    raise OSError("no free port")
 
 
 def wait_for(condition, seconds=60, what="a condition"):
