@@ -73,6 +73,7 @@ def test_secrets_stay_out_of_messages(load, line):
 
 def test_the_environment_overrides_the_file(load, monkeypatch):
     monkeypatch.setenv("STREAMSAMPLE_SEED", "9")
+    monkeypatch.setenv("STREAMSAMPLE_REDIS__PASSWORD", "{secret")
     monkeypatch.setenv("STREAMSAMPLE_REDIS__URL", "redis://:secret@host")
     monkeypatch.setenv("STREAMSAMPLE_SAMPLES__MIXEDCASE__SIZE", "7")
     monkeypatch.setenv("STREAMSAMPLE_SERVICE_PORT", "set by Kubernetes")

@@ -80,7 +80,7 @@ def test_check_finds(project, labels, change, finding):
 
 def test_check_weighs_retention_and_memory_against_the_window(project, topics):
     event_topic, label_topic = topics.create(2), topics.create(settings={"retention.ms": str(7 * DAY * 1000)})
-    topics.pour(event_topic, [{"id": n, "ts": T0 * 1000 + n} for n in range(5000)])
+    topics.pour(event_topic, [{"id": n, "ts": T0 * 1000 + (n or -(10**9))} for n in range(5000)])
     feedback = SOURCE | {"topic": label_topic, "window": "90d"}
     tasks = {"t": {"classes": [0, 1], "feedback": feedback}}
     printed = (
@@ -144,3 +144,21 @@ def test_books_that_do_not_balance_are_shown(project):
     with project.session() as session:
         session.store.client.hincrby(session.store.home.key("held-events:t", "counts"), "observed", 1)
     assert "the books do not balance" in project.ok("status").out
+
+
+def test_a_dead_letter_is_replayed_only_to_the_stages_that_missed_it(project):
+    job(project, [*events(3), {"id": "fine", "ts": T0}, {"id": "far", "ts": "2200-01-01"}], []).run()
+    project.append("events.jsonl", [{"id": "odd", "pad": "private"}])
+    assert "private" in str(project.run().rows("dead"))
+    assert "private" not in str(project.configure(events=project.settings["events"] | {"drop": ["pad"]}).rows("dead"))
+
+    mended = project.append(
+        "mended.jsonl", [letter | {"record": {"id": "new", "ts": T0}} for letter in project.rows("dead")]
+    )
+    project.ok("dead", "--replay", mended)
+    project.configure(samples=project.settings["samples"] | {"added": {"size": 9}}).run()
+    assert len(project.rows("dead")) == 2  # the new sample has read them as they were
+    project.ok("dead", "--replay", mended)
+    report = project.status()
+    assert [report["samples"][name]["offered"] for name in ("s", "trace", "added")] == [6, 6, 6]
+    assert (report["sources"]["events"]["counts"], project.rows("dead")) == ({"accepted": 6}, [])

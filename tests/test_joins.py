@@ -171,6 +171,7 @@ def test_ids_that_do_not_match_are_shown_from_both_sides(project):
 
 def test_memory_is_projected_with_the_hold_that_fits(project):
     events = [{"id": n, "ts": T0 + n / 5000} for n in range(10_000)]
+    events.insert(0, at("straggler", -DAY))
     with on_topics(project, window="90d").session() as session:
         ScriptedWorker(session, {("events", 0): events, ("labels", 0): []}).finish()
     report = project.status()

@@ -156,6 +156,7 @@ def test_a_bad_deploy_stops_the_worker_instead_of_diverting_the_topic(project, t
 
     project.configure(events=project.settings["events"] | {"max_dead": 1}).run()
     assert Counter(letter["offset"] for letter in project.written("dead")) == Counter(range(200, 500))
+    project.configure(events=SOURCE | {"topic": topic}, samples={"added": {"size": 1}}).run()  # past it, in peace
 
 
 def test_records_deleted_before_they_were_read_are_never_skipped_in_silence(project, topics):

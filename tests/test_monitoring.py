@@ -92,6 +92,9 @@ def test_a_worker_that_lives_but_consumes_nothing_is_not_healthy(project, topics
             assert time.monotonic() - worker.last_turn < 1.5
             del consumer.set_paused
             wait_for(lambda: get(port, "/healthz")[0] == 200)
+            consumer._on_change(None)  # a rebalance that never ends
+            assert get(port, "/readyz") == (503, "joining the consumer group\n")
+            wait_for(lambda: get(port, "/healthz")[0] == 503)
         finally:
             worker.stop.set()
             thread.join()

@@ -16,7 +16,7 @@ NO_BROKER = {"bootstrap": "127.0.0.1:1"}  # never dialled
 
 class ScriptedSource:
     def __init__(self, logs):
-        self.logs, self.next = logs, None
+        self.logs, self.next, self.has_joined = logs, None, True
         self._positions = dict.fromkeys(logs)
 
     def poll(self):

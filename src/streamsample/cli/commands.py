@@ -14,7 +14,7 @@ from msgspec import Struct
 from streamsample.cli.render import render
 from streamsample.cli.running import load_config, read_time
 from streamsample.errors import InputError
-from streamsample.pipeline import lifecycle, results
+from streamsample.pipeline import compatibility, lifecycle, results
 from streamsample.pipeline.advice import warnings
 from streamsample.pipeline.answers import take_answers
 from streamsample.pipeline.session import Session, open_session
@@ -99,6 +99,7 @@ def label(args: Namespace) -> int:
 
 def export(args: Namespace) -> int:
     with open_session(load_config(args)) as session:  # it reads the output, so it works whatever Redis has lost
+        compatibility.check(session.config, session.store, with_parts=False)
         rows = results.export(session, args.task, args.source)
     return _print(rows, args.out, "no labelled rows yet; `streamsample status` shows what is waiting")
 

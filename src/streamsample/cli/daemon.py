@@ -76,7 +76,8 @@ def _child(args: Namespace, number: int) -> None:
 
 def _on_signal(finish: Callable[[], None]) -> None:
     def handle(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once, which is safe too
+        if number == signal.SIGINT:  # a second Ctrl-C ends the process at once, which is safe too
+            signal.signal(number, signal.SIG_DFL)
         threading.Thread(target=finish).start()  # the interrupted code may hold the event's lock
 
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -131,4 +131,8 @@ def override(given: dict[str, Any]) -> None:
             table = table.setdefault(next((k for k in table if k.lower() == section), section), {})
             if not isinstance(table, dict):
                 raise ConfigError(f"{variable} treats {section} as a table, which it is not")
-        table[key] = json.loads(value) if value.startswith(('["', "{")) else value
+        is_structure = value.startswith(('["', "{")) and key not in ("username", "password")
+        try:
+            table[key] = json.loads(value) if is_structure else value
+        except ValueError:
+            raise ConfigError(f"{variable} starts like JSON, but is not") from None

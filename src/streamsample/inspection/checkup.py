@@ -124,7 +124,8 @@ class Checkup:
         if not (events := self._tried.get("events")):
             return
         parcels = intake.events(events.batch).parcels.get(0, [])
-        if (span := int(np.ptp(events.batch.times))) and config.events.topic:
+        # From the middle of the times, since one straggler would stretch the whole span.
+        if (span := int(np.ptp(np.quantile(events.batch.times, [0.1, 0.9])) / 0.8)) and config.events.topic:
             self._needs[name] = stored_bytes(parcels) * intake.rules.held_for // span
         if not (labels := self._tried.get(f"tasks.{name}.feedback")):
             return

@@ -12,7 +12,16 @@ from streamsample.pipeline import results
 from streamsample.pipeline.samples import StoredSample
 from streamsample.pipeline.session import Session
 from streamsample.records import times
-from streamsample.records.rows import Channel, DeadLetter, LabelledRow, QueueRow, SampleRow, UnmatchedRow, decoded
+from streamsample.records.rows import (
+    ANSWER,
+    Channel,
+    DeadLetter,
+    LabelledRow,
+    QueueRow,
+    SampleRow,
+    UnmatchedRow,
+    decoded,
+)
 from streamsample.records.values import shown
 from streamsample.sampling.design import Design
 from streamsample.store.joins import JoinShard
@@ -27,6 +36,8 @@ def explanation(session: Session, event_id: str) -> Iterator[str]:
         yield f"sample {name}: {_in_sample(session, name, event_id)}"
     for name, task in config.tasks.items():
         rows = [row for row in _rows(session, "labelled", LabelledRow, event_id) if row.task == name]
+        generation = session.store.generation(f"task:{name}")
+        rows = [row for row in rows if row.source == ANSWER or (row.generation or 0) == generation]
         if task.feedback:
             yield from (f"task {name}: {line}" for line in _in_join(session, name, event_id, bool(rows)))
         for line in dict.fromkeys(map(_about_row, rows)):
@@ -49,8 +60,9 @@ def _in_sample(session: Session, name: str, event_id: str) -> str:
     if settings.rate is None:
         found = StoredSample(session.store, design).rows_of(event_id)
     else:
-        found = [row for row in _rows(session, "samples", SampleRow, event_id) if row.sample == name]
-    if found and found[-1].state != "withdrawn":
+        own = (row for row in _rows(session, "samples", SampleRow, event_id) if row.sample == name)
+        found = results.standing(own, session.store.generation(f"sample:{name}"))
+    if found:
         row = found[-1]
         where = "".join(f", {key} {getattr(row, key)}" for key in ("stratum", "window") if getattr(row, key))
         return f"in, with probability {row.probability or math.nan:.3g}{where}"

@@ -1,6 +1,7 @@
 """Refuses a config that would make the stored state wrong."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -47,6 +48,7 @@ def _terms(config: Config) -> Iterator[Terms]:
         if feedback := task.feedback:
             yield Terms(f"held-events:{name}", own | pick(feedback, f"{key}.feedback", _JOIN), reset)
             labels = pick(feedback, f"{key}.feedback", (*_READING, *_JOIN, "label"))
+            labels[f"{key}.positive"] = None if feedback.label else task.positive
             yield Terms(f"held-labels:{name}", whole | own | labels, reset)
 
 
@@ -54,13 +56,14 @@ def _encoded(terms: Terms) -> bytes:
     return msgspec.json.encode(terms.settings, order="sorted")
 
 
-def check(config: Config, store: Store) -> None:
+def check(config: Config, store: Store, with_parts: bool = True) -> None:
+    """Without `with_parts`, only what concerns the whole pipeline: its format, events, shards and output."""
     stored = store.client.hgetall(store.home.key("terms"))
     if (found := int(stored.get(b"format", FORMAT))) != FORMAT:
         raise ConfigError(f'the state of "{config.name}" has format {found}, and this version reads {FORMAT}')
-    if unfinished := stored.get(b"resetting"):
+    if with_parts and (unfinished := stored.get(b"resetting")):
         raise ConfigError(f"a reset was cut short; run `streamsample reset {unfinished.decode()}` again")
-    for terms in _terms(config):
+    for terms in islice(_terms(config), None if with_parts else 1):
         old = msgspec.json.decode(stored.get(terms.owner.encode(), b"{}"))
         new = msgspec.json.decode(_encoded(terms))
         changed = [key for key in new if old.get(key, new[key]) != new[key] and not _only_adds_classes(key, old, new)]

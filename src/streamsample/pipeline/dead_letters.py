@@ -1,7 +1,8 @@
 """Lists dead letters, and puts them through the pipeline again once they or the config have been mended."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby, islice
 from pathlib import Path
 
 import msgspec
@@ -23,31 +24,32 @@ _STEP = 200
 
 
 def outstanding(session: Session) -> list[DeadLetter]:
-    letters = {letter.id: letter for letter in decoded(written(session, "dead"), DeadLetter)}
-    ordered = sorted(letters.values(), key=lambda letter: (letter.source, letter.partition, letter.offset))
-    return _not_replayed(session.store.home, ordered)
+    return [letter for _, letters in _by_reader(session) for letter in letters]
 
 
 def replay(session: Session, mended: Path | None = None) -> tuple[int, list[str]]:
     """Returns how many went through, and why each of the others still fails. None goes through twice."""
-    letters = outstanding(session) if mended is None else _with_mends(outstanding(session), mended)
-    groups: dict[tuple[str, int], list[DeadLetter]] = defaultdict(list)
-    for letter in letters:
-        groups[letter.source, letter.partition].append(letter)
-    readers = {reader.decoder.name: reader for reader in assemble(session).readers}
-    failures = []
-    for (source, _), own in groups.items():
-        for step in (own[start : start + _STEP] for start in range(0, len(own), _STEP)):
-            reasons = {letter.id: "its record was not kept" for letter in step if not _record(letter)}
-            if source in readers:
-                reasons |= {
-                    dead.id: dead.reason for dead in readers[source].decoder.decode(_chunk(readers[source], step)).dead
-                }
-                _put_through(session, readers[source], [letter for letter in step if letter.id not in reasons])
-            else:
-                reasons = {letter.id: "its source is not in the config" for letter in step}
-            failures += [f"{place}: {reason}" for place, reason in reasons.items()]
-    return len(letters) - len(failures), failures
+    passed, failures = 0, []
+    for reader, letters in _by_reader(session):
+        for _, group in groupby(_with_mends(letters, mended) if mended else letters, lambda letter: letter.partition):
+            while step := list(islice(group, _STEP)):
+                reasons = {letter.id: "its record was not kept" for letter in step if not _record(letter)}
+                reasons |= {dead.id: dead.reason for dead in reader.decoder.decode(_chunk(reader, step)).dead}
+                for shard in session.store.shards:
+                    _put_through(shard, reader, [letter for letter in step if letter.id not in reasons])
+                passed += len(step) - len(reasons)
+                failures += [f"{place}: {reason}" for place, reason in reasons.items()]
+    return passed, failures
+
+
+def _by_reader(session: Session) -> Iterator[tuple[Reader, list[DeadLetter]]]:
+    """The letters that some stage has yet to take, in order, less what has been added to `drop` since."""
+    letters = {letter.id: letter for letter in decoded(written(session, "dead"), DeadLetter)}
+    ordered = sorted(letters.values(), key=lambda letter: (letter.partition, letter.offset))
+    for reader in assemble(session).readers:
+        ids = [letter.id for letter in ordered if letter.source == reader.decoder.name]
+        owed = set().union(*(track.owed(ids) for track in reader.tracks))
+        yield reader, [reader.decoder.quote(letters[one], _record(letters[one])) for one in ids if one in owed]
 
 
 def _with_mends(letters: Iterable[DeadLetter], path: Path) -> list[DeadLetter]:
@@ -79,25 +81,20 @@ def _chunk(reader: Reader, letters: Sequence[DeadLetter]) -> Chunk:
     return Chunk(reader.stream, letters[0].partition, offsets[0], offsets[-1] + 1, offsets, values, arrivals, rows)
 
 
-def _put_through(session: Session, reader: Reader, letters: Sequence[DeadLetter]) -> None:
-    """No position moves, so each shard remembers the letters that it has had. The home shard's word comes last."""
-    for shard in reversed(session.store.shards):
-        while pending := _not_replayed(shard, letters):
-            commit, key = Commit(shard, needs_room=True), shard.key(reader.decoder.name, "replayed")
-            for letter in pending:
-                commit.expect(key, letter.id, None)
-            commit.put(key, dict.fromkeys((letter.id for letter in pending), 1))
-            due = {track: commit for track in reader.tracks if track.shard is shard}
-            reader.plan(reader.decoder.decode(_chunk(reader, pending)), 0, due)
-            if shard is session.store.home:
-                commit.count(reader.decoder.name, {"dead": -len(pending)})
-            try:
-                commit.apply()
-            except StaleCommitError:
-                session.store.went_stale()
-
-
-def _not_replayed(shard: Shard, letters: Sequence[DeadLetter]) -> list[DeadLetter]:
-    sources = {letter.source for letter in letters}
-    done = {place.decode() for source in sources for place, _ in shard.client.hscan_iter(shard.key(source, "replayed"))}
-    return [letter for letter in letters if letter.id not in done]
+def _put_through(shard: Shard, reader: Reader, letters: Sequence[DeadLetter]) -> None:
+    """No position moves, so a count of the shard's replays guards against another replay at the same time."""
+    ids, key = [letter.id for letter in letters], shard.key("replays")
+    while True:
+        commit = Commit(shard, needs_room=True)
+        commit.expect(key, "count", shard.client.hget(key, "count"))
+        commit.call("HINCRBY", key, "count", 1)
+        for track in (track for track in reader.tracks if track.shard is shard):
+            if owed := track.owed(ids):
+                chunk = _chunk(reader, [letter for letter in letters if letter.id in owed])
+                reader.plan(reader.decoder.decode(chunk), 0, {track: commit})
+                track.pay(commit, owed)
+                if track.stage == reader.decoder.name:
+                    commit.count(track.stage, {"dead": -len(owed)})
+        with suppress(StaleCommitError):
+            return commit.apply()
+        shard.store.went_stale()

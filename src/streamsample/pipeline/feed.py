@@ -46,6 +46,7 @@ class Reader:
                 stage.plan(decoded, commits)
             for track in due:
                 commits[track].count(track.stage, {TAKEN: records if isinstance(stage, Ledger) else len(decoded.batch)})
+                track.owe(commits[track], [letter.id for letter in decoded.dead])
 
 
 class Checkpoint(NamedTuple):
@@ -75,6 +76,7 @@ class Feed:
         self._newest: Mapping[Track, int] = {}
         self._checkpoints: dict[Partition, Checkpoint] = {}
         self._waiting_since: dict[Partition, float] = {}
+        self._last_joined = time.monotonic()
         self._batch_size = _MAX_RECORDS
         self.records_read: Counter[str] = Counter()  # by this process, per stream
 
@@ -99,7 +101,7 @@ class Feed:
     def idle(self) -> None:
         """Stay in the group, and read nothing."""
         self.start_over(*self._known)
-        self._waiting_since = {}
+        self._waiting_since, self._last_joined = {}, time.monotonic()
         self.source.hold_back(self.source.positions())
         self.source.poll()
 
@@ -132,10 +134,12 @@ class Feed:
         return read_tracks(track for tracks in self._tracks.values() for track in tracks)
 
     def stalled_for(self) -> float:
-        """The most seconds for which a partition has had records, and leave to read them, and given none."""
-        return time.monotonic() - min(list(self._waiting_since.values()), default=time.monotonic())
+        """Seconds out of the group, or for which a partition has had records and leave to read them but given none."""
+        return time.monotonic() - min([self._last_joined, *self._waiting_since.values()])
 
     def _note_waits(self, paces: Mapping[Partition, Pace], chunks: Sequence[Chunk]) -> None:
+        if self.source.has_joined:
+            self._last_joined = time.monotonic()
         moved, positions = {(chunk.stream, chunk.partition) for chunk in chunks}, self.source.positions()
         self._waiting_since = {
             partition: self._waiting_since.get(partition, time.monotonic())
@@ -183,14 +187,16 @@ class Feed:
         """False, with the batch size lowered, if the batch is too large to hold or would keep Redis busy too long."""
         known, lag = self._known[partition], max(0, self._ends.get(partition, 0) - chunk.stop)
         moved: dict[Track, Position] = {}
-        batches = []
+        judged = []
         for reader in self._readers[partition.stream]:
             if due := {t: commits[t.shard] for t in reader.tracks if (known[t].offset or 0) <= chunk.start}:
                 try:
-                    batches.append((reader, decoded := reader.decoder.decode(chunk, bounded=True)))
+                    decoded = reader.decoder.decode(chunk, bounded=True)
                 except OversizedError as error:
                     self._batch_size = error.fitting
                     return False
+                if reader.breaker and reader.tracks[0] in due:  # the ledger's: only the first reading is judged
+                    judged.append((reader.breaker, decoded))
                 moved |= {track: _advanced(known[track], chunk, decoded, lag) for track in due}
                 reader.plan(decoded, len(chunk.values), due)
         work = max((commit.work for commit in commits.values()), default=0)
@@ -199,10 +205,9 @@ class Feed:
             return False
         if 2 * work < _MAX_WORK:
             self._batch_size = min(_MAX_RECORDS, 2 * self._batch_size)
-        for reader, decoded in batches:
-            if reader.breaker:
-                reader.breaker.add(decoded)
-                reader.breaker.check()
+        for breaker, decoded in judged:
+            breaker.add(decoded)
+            breaker.check()
         self._move(partition, moved, commits)
         return True
 

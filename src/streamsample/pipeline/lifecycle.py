@@ -48,6 +48,12 @@ def reset(session: Session, kind: str, name: str) -> list[str]:
     A task's rounds and answers are in the journal, and so come back.
     """
     config, store = session.config, session.store
+    compatibility.check(config, store, with_parts=False)
+    if not _is_founded(store):
+        verify(session)
+        raise ConfigError("there is nothing to reset: the pipeline has not run yet")
+    if (unfinished := store.client.hget(store.home.key("terms"), "resetting")) not in (None, f"{kind} {name}".encode()):
+        raise ConfigError(f"first finish the reset that was cut short: `streamsample reset {unfinished.decode()}`")
     if running := workers.running(store):
         raise ConfigError(f"stop the workers first; these are running: {', '.join(running)}")
     owners, prefixes = [f"{kind}:{name}"], []
@@ -59,7 +65,7 @@ def reset(session: Session, kind: str, name: str) -> list[str]:
         key for shard in store.shards for prefix in owners + prefixes for key in _keys(store, shard.key(prefix, "*"))
     ]
     terms = store.home.key("terms")
-    if not stored and not store.client.hexists(terms, "resetting"):
+    if not stored and not unfinished:
         (config.task if kind == "task" else config.sample)(name)  # fails for a name that never was
     for shard in store.shards:
         outbox.drain_all(shard, session.output.write)

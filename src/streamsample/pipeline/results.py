@@ -62,7 +62,7 @@ def sample(
         rows = sample_rows.read(design, StoredSample(session.store, design).parts(), since, until, merge)
         return _scrubbed(session, rows)
     own = (row for row in decoded(written(session, "samples"), SampleRow) if row.sample == name)
-    rows = _standing(own, session.store.generation(f"sample:{name}"))
+    rows = standing(own, session.store.generation(f"sample:{name}"))
     return _scrubbed(session, in_time_order(r for r in rows if times.is_between(times.from_iso(r.time), since, until)))
 
 
@@ -79,7 +79,7 @@ def export(session: Session, task: str, source: str | None = None) -> list[Label
         open_desk(session, task)
     own = (row for row in decoded(written(session, "labelled"), LabelledRow) if row.task == task)
     events: dict[str, LabelledRow] = {}
-    for row in _standing(own, session.store.generation(f"task:{task}")):
+    for row in standing(own, session.store.generation(f"task:{task}")):
         if source in (None, "queue", row.source) and (other := events.setdefault(row.id, row)) is not row:
             events[row.id] = max(row, other, key=lambda one: (one.state != DEFAULTED, one.label_time))
             # It would have been here by the likelier route alone.
@@ -92,7 +92,7 @@ def export(session: Session, task: str, source: str | None = None) -> list[Label
     return _scrubbed(session, in_time_order(events.values()))
 
 
-def _standing(rows: Iterable[Row], generation: int) -> list[Row]:
+def standing(rows: Iterable[Row], generation: int) -> list[Row]:
     """The latest row per id and source. People's answers outlive a reset; other rows do not."""
     latest: dict[tuple[int, str, object], Row] = {}
     for row in rows:

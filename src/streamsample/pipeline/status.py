@@ -109,15 +109,13 @@ def _task(config: Config, store: Store, name: str) -> Report:
 def _join(store: Store, intake: Intake) -> Report:
     shards = [JoinShard(shard, intake) for shard in store.shards]
     events, labels = shards[0].events, shards[0].labels
-    counts, positions = _counts(store, events.stage), events.read().values()
-    span = clocks.newest(positions) - (clocks.earliest(positions) or 0)
-    can_project = span >= times.SECOND and sum(counts.values()) >= _PROJECT_AFTER_EVENTS
-    taken_in = sum(shard.bytes_taken_in() for shard in shards)
+    counts = _counts(store, events.stage)
+    projected = round(sum(shard.bytes_a_microsecond() for shard in shards) * intake.rules.held_for)
     return {
         "events": counts,
         "labels": _counts(store, labels.stage),
         "example_ids": {"events": events.notes().get("examples"), "labels": labels.notes().get("examples")},
-        "projected_bytes": taken_in * intake.rules.held_for // span if can_project else None,
+        "projected_bytes": projected if projected and sum(counts.values()) >= _PROJECT_AFTER_EVENTS else None,
     }
 
 

@@ -77,7 +77,7 @@ class Worker:
             log.info("going on")
             self.trouble = None
         if is_done and not self._is_behind and self._is_settled():
-            self._output.expire()
+            self._expire()
             return True
         if self._only_files and not has_read:
             time.sleep(TICK_S if self.trouble else 0.005)  # Redis is full, or another process holds a lease
@@ -155,9 +155,14 @@ class Worker:
     def _is_settled(self) -> bool:
         return all(settler.is_idle() for settler in self._settlers) and not any(map(outbox.backlog, self._store.shards))
 
+    def _expire(self) -> None:
+        self._output.expire()
+        for track in (track for feed in self.feeds for track in feed.stored()):
+            track.write_off(times.now() - self._config.output.dead_retention)
+
     def _chores(self) -> None:
         self._next_chores = time.monotonic() + _CHORES_S
-        self._output.expire()
+        self._expire()
         if not self._only_files:  # a run on files ends with the same advice
             current = warnings(self._config, status(self._config, self._store))
             for subject in current.keys() - self._warned:

@@ -241,15 +241,18 @@ class Decoder:
         return cast(list[str], found)
 
     def _dead_letter(self, chunk: Chunk, index: int, reason: str) -> DeadLetter:
-        value: bytes | None = chunk.values[index] or b""
+        offset = chunk.offsets[index] if chunk.rows is None else int(chunk.rows[index])
+        place, arrival = f"{self.name}:{chunk.partition}:{offset}", times.iso(chunk.arrivals.item(index))
+        return self.quote(DeadLetter(place, self.name, chunk.partition, offset, arrival, reason), chunk.values[index])
+
+    def quote(self, letter: DeadLetter, value: bytes | None) -> DeadLetter:
+        """The letter with as much of the record as may be kept."""
+        letter = msgspec.structs.replace(letter, record=None, record_base64=msgspec.UNSET)
         if value and self.reading.drop:
             try:
                 value = msgspec.json.encode(self._scrub(parse(self._as_json(value))[0]))
             except RecordError:
                 value = None  # what cannot be parsed cannot be scrubbed
-        offset = chunk.offsets[index] if chunk.rows is None else int(chunk.rows[index])
-        place, arrival = f"{self.name}:{chunk.partition}:{offset}", times.iso(chunk.arrivals.item(index))
-        letter = DeadLetter(place, self.name, chunk.partition, offset, arrival, reason)
         if value and len(value) <= MAX_QUOTED_BYTES:
             try:
                 letter.record = value.decode()

@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from streamsample.joining.blocks import AGENDAS, Agenda, Block, Marks, Parcel, decode_marks
-from streamsample.joining.clocks import NEVER, Clocks, Position
+from streamsample.joining.clocks import FOREVER, NEVER, Clocks, Position, newest
 from streamsample.joining.intake import KEY_BYTES, Intake
 from streamsample.joining.settlement import Settlement
+from streamsample.records.times import SECOND
 from streamsample.store.positions import Track, decode_positions
 from streamsample.store.shards import Arg, Command, Commit, Shard, pairs
 
@@ -51,9 +52,15 @@ class JoinShard:
         listings = sum(len(parcel.listed_under) for parcel in parcels) // KEY_BYTES
         commit.step("hold", keys, args, 2 * listings + sum(10 + len(parcel.data) // 200 for parcel in parcels))
         commit.call("HINCRBY", self._state, "bytes_taken_in", stored_bytes(parcels))
+        if parcels[0].agenda == "closing":  # when the traffic began: not by the oldest event, which may be a straggler
+            began = parcels[min(len(parcels) - 1, 1 + len(parcels) // 20)].due - self._intake.rules.closes_after
+            commit.call("HSETNX", self._state, "began", began)
 
-    def bytes_taken_in(self) -> int:
-        return int(self.shard.client.hget(self._state, "bytes_taken_in") or 0)
+    def bytes_a_microsecond(self) -> float:
+        """What it has taken in, by the events' clock."""
+        taken_in, began = self.shard.client.hmget(self._state, ["bytes_taken_in", "began"])
+        span = newest(self.events.read().values()) - int(began or FOREVER)
+        return int(taken_in) / span if span >= SECOND else 0.0
 
     def work(self, clock_rule: ClockRule) -> Work | None:
         """What there is to settle. It is read at one instant, so every label behind the clocks is among the wakes."""

@@ -3,15 +3,18 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import NamedTuple
 
 import msgspec
 
 from streamsample.errors import StaleCommitError, WipedError
 from streamsample.joining.clocks import Position
+from streamsample.records import times
 from streamsample.store.shards import Arg, Commit, Shard, pairs
 from streamsample.transport.base import Tail
 
+_PAGE = 2000
 _decode = msgspec.json.Decoder(Position).decode
 
 
@@ -45,6 +48,26 @@ class Track(NamedTuple):
     def note(self, commit: Commit, notes: Mapping[str, Arg]) -> None:
         """Small facts for `status`."""
         commit.put(self.shard.key(self.stage, "notes"), notes)
+
+    def owe(self, commit: Commit, letters: Collection[str]) -> None:
+        """Dead letters are owed to the tracks that read them as dead, and replayed to those alone."""
+        now = times.now()
+        commit.call("ZADD", self._owed_key, *(part for letter in letters for part in (now, letter)))
+
+    def pay(self, commit: Commit, letters: Collection[str]) -> None:
+        commit.call("ZREM", self._owed_key, *letters)
+
+    def owed(self, letters: Sequence[str]) -> set[str]:
+        pages = (letters[start : start + _PAGE] for start in range(0, len(letters), _PAGE))
+        return {letter for page in pages for letter in compress(page, self.shard.client.zmscore(self._owed_key, page))}
+
+    def write_off(self, before: int) -> None:
+        while letters := self.shard.client.zrangebyscore(self._owed_key, "-inf", before, 0, _PAGE):
+            self.shard.client.zrem(self._owed_key, *letters)
+
+    @property
+    def _owed_key(self) -> str:
+        return self.shard.key(self.stage, "owed")
 
     def notes(self) -> dict[str, str]:
         stored = self.shard.client.hgetall(self.shard.key(self.stage, "notes"))

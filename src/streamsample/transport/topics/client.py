@@ -13,9 +13,10 @@ from streamsample.records.batch import Chunk
 from streamsample.transport.base import Partition
 
 WAIT_MS = 100
-POLL_RECORDS = 5000  # a partition can run ahead of the others by this many before it is paused
 TIMEOUT_S = 10
 MAX_ROW_BYTES = 4 * 2**20
+
+OnChange = Callable[[Collection[Partition] | None], None]
 
 
 class Fetched(NamedTuple):
@@ -38,8 +39,8 @@ class OutOfRangeError(ServerError):
 class Consumer(Protocol):
     """Reads committed records only, and never moves a position by itself."""
 
-    def subscribe(self, topics: Collection[str], on_change: Callable[[Collection[Partition]], None]) -> None:
-        """`on_change` gets all owned partitions, paused, after each rebalance; perhaps on another thread."""
+    def subscribe(self, topics: Collection[str], on_change: OnChange) -> None:
+        """`on_change` gets None as a rebalance starts, then the owned partitions, paused; perhaps on another thread."""
 
     def assign(self, offsets: Mapping[Partition, int]) -> None: ...
 

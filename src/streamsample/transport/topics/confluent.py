@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -17,13 +17,14 @@ from streamsample.errors import ServerError, UnavailableError
 from streamsample.transport.base import Partition
 from streamsample.transport.topics.client import (
     MAX_ROW_BYTES,
-    POLL_RECORDS,
     TIMEOUT_S,
     WAIT_MS,
     Fetched,
+    OnChange,
     OutOfRangeError,
 )
 
+_POLL_RECORDS = 5000
 _REFUSALS = (
     KafkaError._AUTHENTICATION,
     KafkaError._INVALID_ARG,
@@ -89,7 +90,7 @@ class ConfluentConsumer:
         with _translated(settings):
             self._consumer = ck.Consumer(_options(settings) | own)
 
-    def subscribe(self, topics: Collection[str], on_change: Callable[[Collection[Partition]], None]) -> None:
+    def subscribe(self, topics: Collection[str], on_change: OnChange) -> None:
         def on_assign(consumer: Any, assigned: list[TopicPartition]) -> None:
             consumer.assign([TopicPartition(own.topic, own.partition, ck.OFFSET_END) for own in assigned])
             consumer.pause(assigned)
@@ -98,7 +99,7 @@ class ConfluentConsumer:
 
         def on_revoke(*_: object) -> None:
             self._paused, self._next = {}, {}
-            on_change([])
+            on_change(None)
 
         self._consumer.subscribe(list(topics), on_assign=on_assign, on_revoke=on_revoke, on_lost=on_revoke)
 
@@ -109,7 +110,7 @@ class ConfluentConsumer:
         grouped: dict[tuple[Any, Any], list[Any]] = defaultdict(list)
         ends = {}
         with _translated(self._settings):
-            for message in self._consumer.consume(POLL_RECORDS, self._wait):
+            for message in self._consumer.consume(_POLL_RECORDS, self._wait):
                 if (error := message.error()) is None:
                     grouped[message.topic(), message.partition()].append(message)
                 elif error.code() == KafkaError._PARTITION_EOF:

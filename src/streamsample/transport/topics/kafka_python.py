@@ -1,7 +1,8 @@
 """The default client: kafka-python."""
 
+import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -15,10 +16,10 @@ from streamsample.errors import ServerError, UnavailableError
 from streamsample.transport.base import Partition
 from streamsample.transport.topics.client import (
     MAX_ROW_BYTES,
-    POLL_RECORDS,
     TIMEOUT_S,
     WAIT_MS,
     Fetched,
+    OnChange,
     OutOfRangeError,
 )
 
@@ -69,7 +70,7 @@ class KafkaPythonConsumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc
                 settings,
                 group_id=group,
                 isolation_level="read_committed",
-                max_poll_records=POLL_RECORDS,
+                max_poll_records=sys.maxsize,  # all that was fetched, which the byte limit bounds
                 fetch_max_bytes=8 * 2**20,
                 fetch_max_wait_ms=WAIT_MS,
                 fetch_min_bytes=2**16 if group else 1,  # gathers live traffic into batches
@@ -78,7 +79,7 @@ class KafkaPythonConsumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc
                 heartbeat_interval_ms=1000,
             )
 
-    def subscribe(self, topics: Collection[str], on_change: Callable[[Collection[Partition]], None]) -> None:
+    def subscribe(self, topics: Collection[str], on_change: OnChange) -> None:
         self._on_change, self._is_joining = on_change, True
         with _translated(self._settings):
             self._consumer.subscribe(list(topics), listener=self)
@@ -92,7 +93,7 @@ class KafkaPythonConsumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc
         self._is_joining = False
 
     def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
-        self._on_change([])
+        self._on_change(None)
         self._is_joining = True
         # In 3.0, a rejoin that new metadata set off is forgotten if it outlasts one poll, and the consumer idles.
         self._consumer._coordinator.request_rejoin()

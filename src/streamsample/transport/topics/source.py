@@ -22,9 +22,9 @@ class KafkaSource:
         self._consumer = client.consumer(group)
         self._consumer.subscribe(topics, self._take_over)
 
-    def _take_over(self, owned: Collection[Partition]) -> None:
-        self._positions = dict.fromkeys(owned)  # the real positions are in Redis, not in the group
-        self.has_joined = True
+    def _take_over(self, owned: Collection[Partition] | None) -> None:
+        self._positions = dict.fromkeys(owned or ())  # the real positions are in Redis, not in the group
+        self.has_joined = owned is not None
         if owned:
             log.info("reading %s", ", ".join(f"{topic}[{number}]" for topic, number in sorted(owned)))
 
