@@ -130,14 +130,14 @@ class Storm(ExitStack):
         return None
 
     def lose_tail(self):
+        for worker in self.workers:  # so that the loss can be measured; they wake mid-batch, with no warning of it
+            worker.send_signal(signal.SIGSTOP)
         before, node = self.read(), wait_for(self.home)
         node.kill()
         [log] = node.folder.glob("appendonlydir/*.incr.aof")
         size = log.stat().st_size
         with log.open("r+b") as file:
-            file.truncate(size - (cut := min(size // 4, 5_000_000)))
-        for worker in self.workers:  # only so that the loss can be seen
-            worker.send_signal(signal.SIGSTOP)
+            file.truncate(size - (cut := min(size // 4, 20_000_000)))
         node.start()
         after = self.read()
         for worker in self.workers:
