@@ -80,7 +80,7 @@ def test_rounds_are_served_interleaved_each_in_key_order(project):
 
 def test_picks_lean_to_the_unsure_yet_weigh_back_to_the_traffic(project):
     events = traffic(400, per_hour=50)
-    items = queued(project, events, model="production", score="p").run().rows("queue", "t")
+    items = queued(project, events, HOURLY | {"goal": "train"}, model="production", score="p").run().rows("queue", "t")
     assert fmean(abs(item["event"]["x"]) < 0.25 for item in items) > 0.5
     for wanted in (lambda x: abs(x) < 0.25, lambda x: abs(x) > 0.75):  # the floor keeps confident events in view
         weights = [1 / item["probability"] for item in items if wanted(item["event"]["x"])]
@@ -208,7 +208,7 @@ def test_items_expire_but_can_still_be_answered(project, monkeypatch):
     items = queued(project, traffic(1)).run().rows("queue", "t")
     project.answer("t", [{"id": items[0]["id"], "label": False}])
     monkeypatch.setattr(times, "now", lambda: round((time.time() + 8 * DAY) * 10**6))
-    assert "all 10 items so far are answered or expired" in project.ok("queue", "t").err
+    assert "all 10 items so far are closed or expired" in project.ok("queue", "t").err
     assert books(project)["items"] == {"queued": 10, "answered": 1, "expired": 9}
     assert project.answer("t", [{"id": item["id"], "label": True} for item in items[:2]]).code == 0
     assert project.outcomes("t") == {items[0]["id"]: ("observed", True, 2), items[1]["id"]: ("observed", True, 1)}

@@ -4,6 +4,7 @@ import gzip
 import json
 import logging
 import sys
+import threading
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from streamsample.cli.render import render
-from streamsample.cli.running import load_config, read_time
+from streamsample.cli.running import load_config, on_signal, read_time
 from streamsample.errors import InputError
 from streamsample.pipeline import compatibility, lifecycle, results
 from streamsample.pipeline.advice import warnings
@@ -82,9 +83,9 @@ def sample(args: Namespace) -> int:
 
 def queue(args: Namespace) -> int:
     with _verified(args) as session:
-        items = results.open_items(session, args.task)
+        items = results.open_items(session, args.task, args.limit)
         reason = None if items else _report(session)["tasks"][args.task]["queue"]["why_empty"]
-    return _print(items[: args.limit], args.out, f"the queue is empty: {reason}" if reason else "no rows")
+    return _print(items, args.out, f"the queue is empty: {reason}" if reason else "no rows")
 
 
 def label(args: Namespace) -> int:
@@ -95,6 +96,16 @@ def label(args: Namespace) -> int:
         f"{receipt.blank:,} without a label, {len(receipt.refused):,} refused"
     )
     return _refuse([f"{args.file}, {refusal}" for refusal in receipt.refused])
+
+
+def label_studio(args: Namespace) -> int:
+    from streamsample.label_studio.exchange import keep_exchanging
+
+    stop = threading.Event()
+    on_signal(stop.set)
+    with _verified(args) as session:
+        keep_exchanging(session, args.task, stop, args.once)
+    return 0
 
 
 def export(args: Namespace) -> int:

@@ -8,11 +8,10 @@ import signal
 import sys
 import threading
 from argparse import Namespace
-from collections.abc import Callable
 from contextlib import nullcontext
 from multiprocessing.process import BaseProcess
 
-from streamsample.cli.running import guarded, load_config, read_time
+from streamsample.cli.running import guarded, load_config, on_signal, read_time
 from streamsample.pipeline.session import Session, open_session
 from streamsample.pipeline.wiring import open_worker
 
@@ -23,7 +22,7 @@ def work(session: Session, args: Namespace, number: int = 0) -> None:
     gc.set_threshold(200_000)  # batches make many objects and no cycles; the default costs a fifth of the time
     complete_until = read_time("--complete-until", args.complete_until)
     with open_worker(session, complete_until, args.rebuild, args.skip_gaps) as worker:
-        _on_signal(worker.stop.set)
+        on_signal(worker.stop.set)
         if session.config.monitoring.listen:
             from streamsample.monitoring.endpoints import serving
         with serving(session, worker, number) if session.config.monitoring.listen else nullcontext():
@@ -33,7 +32,7 @@ def work(session: Session, args: Namespace, number: int = 0) -> None:
 def supervise(args: Namespace) -> int:
     """A worker that is killed, or finds a server down at its start, is started again. Any other error ends all."""
     stop, code = threading.Event(), 0
-    _on_signal(stop.set)
+    on_signal(stop.set)
     running = {number: _start(args, number) for number in range(args.workers)}
     while running and not stop.wait(0.2):
         for number, process in list(running.items()):
@@ -72,13 +71,3 @@ def _child(args: Namespace, number: int) -> None:
     os.setpgid(0, 0)  # Ctrl-C is for the parent, which then asks each worker once
     threading.Thread(target=follow_parent, daemon=True).start()
     sys.exit(guarded(run))
-
-
-def _on_signal(finish: Callable[[], None]) -> None:
-    def handle(number: int, _: object) -> None:
-        if number == signal.SIGINT:  # a second Ctrl-C ends the process at once, which is safe too
-            signal.signal(number, signal.SIG_DFL)
-        threading.Thread(target=finish).start()  # the interrupted code may hold the event's lock
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, handle)

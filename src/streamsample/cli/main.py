@@ -54,6 +54,9 @@ def parser() -> argparse.ArgumentParser:
 
     command("label", "take answers from a file with id, label and optionally annotator", "task", "file")
 
+    studio = command("label-studio", "keep a Label Studio project fed with items, and take its answers", "task")
+    studio.add_argument("--once", action="store_true", help="one exchange, then end")
+
     export = command("export", "print the latest labelled row per event as JSON Lines", "task")
     export.add_argument(
         "--source", choices=["feedback", "answer", "queue"], help="only natural labels, people's, or the rounds' picks"
@@ -84,4 +87,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the arrays are too small for threads to pay
     from streamsample.cli import commands, running
 
-    return running.guarded(partial(getattr(commands, args.command), args))
+    return running.guarded(partial(getattr(commands, args.command.replace("-", "_")), args))

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import signal
 import sys
+import threading
 from argparse import Namespace
 from collections.abc import Callable
 
@@ -43,3 +45,13 @@ def load_config(args: Namespace) -> Config:
 
 def read_time(option: str, value: str | None) -> int | None:
     return None if value is None else times.now() if value == "now" else read_instant(option, value)
+
+
+def on_signal(finish: Callable[[], None]) -> None:
+    def handle(number: int, _: object) -> None:
+        if number == signal.SIGINT:  # a second Ctrl-C ends the process at once, which is safe too
+            signal.signal(number, signal.SIG_DFL)
+        threading.Thread(target=finish).start()  # the interrupted code may hold the event's lock
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, handle)

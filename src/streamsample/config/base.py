@@ -22,7 +22,9 @@ from streamsample.records.values import Label, shown, text
 
 PERIODS = {"minute": times.MINUTE, "hour": times.HOUR, "day": times.DAY, "week": 7 * times.DAY}
 _DURATION_PART = r"(\d+(?:\.\d+)?) ?(ms|[smhdw]) ?"
-_SECRET = re.compile(r"://|^(kafka|redis|registry)\b(?!\.(client|shards|se\w+|sasl_mechanism) )")
+_SECRET = re.compile(
+    r"://|^serve\.(?!listen )|^label_studio\.token|^(kafka|redis|registry)\b(?!\.(client|shards|se\w+|sasl_mechanism) )"
+)
 
 
 class SettingError(ConfigError, ValueError):

@@ -10,9 +10,9 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from streamsample.config.base import Name, Section, SettingError, choices
 from streamsample.config.samples import Sample
-from streamsample.config.servers import Kafka, Monitoring, Redis, Registry, Server
+from streamsample.config.servers import Kafka, LabelStudio, Monitoring, Redis, Registry, Serve, Server
 from streamsample.config.sources import Events, Outputs, Reading
-from streamsample.config.tasks import Feedback, Task
+from streamsample.config.tasks import Feedback, Queue, Task
 from streamsample.errors import ConfigError
 from streamsample.records.rows import FEEDBACK
 
@@ -31,6 +31,8 @@ class Config(Section):
     tasks: dict[Name, Task] = {}
     output: Outputs = Field(default_factory=Outputs)
     monitoring: Monitoring = Field(default_factory=Monitoring)
+    serve: Serve = Field(default_factory=Serve)
+    label_studio: LabelStudio | None = None
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     @classmethod
@@ -52,11 +54,11 @@ class Config(Section):
                 setattr(server, key, str(config.resolve(file)))
         return config
 
-    def _servers(self) -> dict[str, Server]:
-        return {key: server for key in ("kafka", "redis", "registry") if (server := getattr(self, key))}
+    def _servers(self) -> dict[str, Server | LabelStudio]:
+        return {key: server for key in ("kafka", "redis", "registry", "label_studio") if (server := getattr(self, key))}
 
     def secrets(self) -> list[str]:
-        return [secret for server in self._servers().values() for secret in server.secrets()]
+        return [secret for server in (*self._servers().values(), self.serve) for secret in server.secrets()]
 
     def resolve(self, path: Path | str) -> Path:
         return self._folder / Path(path).expanduser()
@@ -74,6 +76,18 @@ class Config(Section):
         if name not in self.tasks:
             raise ConfigError(f'there is no task "{name}"; {choices(name, self.tasks)}')
         return self.tasks[name]
+
+    def queue(self, name: str) -> Queue:
+        if (queue := self.task(name).queue) is None:
+            raise ConfigError(f'the task "{name}" has no queue; add [tasks.{name}.queue] with a budget')
+        return queue
+
+    def queues(self) -> dict[str, Queue]:
+        return {name: task.queue for name, task in self.tasks.items() if task.queue}
+
+    def hidden_fields(self) -> list[str]:
+        """What annotators never get. One queue's mask holds for all, since the same people can open each."""
+        return [*self.events.drop, *(field for queue in self.queues().values() for field in queue.mask)]
 
     def feedbacks(self) -> dict[str, Feedback]:
         return {name: task.feedback for name, task in self.tasks.items() if task.feedback}
@@ -103,6 +117,13 @@ class Config(Section):
             if not reading.place():
                 raise SettingError(f"{key}.topic", "is required, or else path")
         self.events.refuse_dropping(self.events.fields() + self.event_fields(), "events")
+        shown = [field for queue in self.queues().values() for field in (*queue.show, *queue.images)]
+        self.events.refuse_dropping(shown, "events")
+        for name, queue in self.queues().items():
+            queue.refuse_masking([*self.events.id, *filter(None, [self.events.time]), *shown], f"tasks.{name}.queue")
+        for name in self.label_studio.projects if self.label_studio else ():
+            if name not in self.queues():
+                raise SettingError(f"label_studio.projects.{name}", f"has no queue; {choices(name, self.queues())}")
         for key, place in {**self.readings(), "output": self.output}.items():
             if place.topic and not self.kafka:
                 raise SettingError(f"{key}.topic", "needs kafka.bootstrap", place.topic)
@@ -131,7 +152,7 @@ def override(given: dict[str, Any]) -> None:
             table = table.setdefault(next((k for k in table if k.lower() == section), section), {})
             if not isinstance(table, dict):
                 raise ConfigError(f"{variable} treats {section} as a table, which it is not")
-        is_structure = value.startswith(('["', "{")) and key not in ("username", "password")
+        is_structure = value.startswith(('["', "{")) and key not in ("username", "password", "token")
         try:
             table[key] = json.loads(value) if is_structure else value
         except ValueError:

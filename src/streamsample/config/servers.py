@@ -1,12 +1,12 @@
-"""How to reach Kafka, Redis and a schema registry, and where a worker listens."""
+"""How to reach Kafka, Redis, a schema registry and Label Studio, and where streamsample listens."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import Field, SecretStr, model_validator
+from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
-from streamsample.config.base import Period, Section, SettingError
+from streamsample.config.base import Name, Period, Section, SettingError
 from streamsample.records.times import MINUTE, SECOND
 
 
@@ -84,17 +84,62 @@ class Registry(Server):
         return self
 
 
+class LabelStudio(Section):
+    url: SecretStr
+    token: SecretStr
+    ca_file: str | None = None
+    projects: dict[Name, int] = {}
+    backlog: Annotated[int, Field(ge=1, le=1000)] = 50
+    poll: Period = 10 * SECOND
+    prefill: bool = False
+
+    @model_validator(mode="after")
+    def _url_fits(self) -> Self:
+        _check_url(self.url, ("https",) if self.ca_file else ("http", "https"))
+        return self
+
+    def tls_files(self) -> dict[str, str]:
+        return {"ca_file": self.ca_file} if self.ca_file else {}
+
+    def secrets(self) -> list[str]:
+        return [self.token.get_secret_value()]
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+
+def read_address(value: object) -> Address:
+    found = re.fullmatch(r"(?:([\w.-]+)|\[([\da-fA-F:]+)\]):(\d{1,5})", str(value))
+    if not found or int(found[3]) >= 2**16:
+        raise ValueError('should be host:port, such as "127.0.0.1:8700"')
+    return Address(found[1] or found[2], int(found[3]))
+
+
+Listen = Annotated[Address, BeforeValidator(read_address)]
+
+
 class Monitoring(Section):
-    listen: str | None = None
+    listen: Listen | None = None
     stall_after: Period = 2 * MINUTE
     log_format: Literal["text", "json"] = "text"
 
+
+class Serve(Section):
+    listen: Listen = Address("127.0.0.1", 8700)
+    tokens: dict[Name, SecretStr] = {}
+    annotator_tokens: dict[Name, SecretStr] = {}
+
     @model_validator(mode="after")
-    def _address_fits(self) -> Self:
-        if self.listen and not (re.fullmatch(r"[\w.-]+:\d{1,5}", self.listen) and self.address()[1] < 2**16):
-            raise SettingError("listen", 'should be host:port, such as "127.0.0.1:9464"', self.listen)
+    def _tokens_are_sound(self) -> Self:
+        for key in ("tokens", "annotator_tokens"):
+            for name, token in getattr(self, key).items():
+                if not re.fullmatch(r"[!-~]{16,}", token.get_secret_value()):
+                    raise SettingError(f"{key}.{name}", "should be 16 or more ASCII characters, with no space")
+                if self.secrets().count(token.get_secret_value()) > 1:
+                    raise SettingError(f"{key}.{name}", "is also another's token; each names one annotator")
         return self
 
-    def address(self) -> tuple[str, int]:
-        host, _, port = (self.listen or "").rpartition(":")
-        return host, int(port)
+    def secrets(self) -> list[str]:
+        return [token.get_secret_value() for token in (*self.tokens.values(), *self.annotator_tokens.values())]

@@ -18,8 +18,9 @@ from streamsample.config.base import (
 )
 from streamsample.config.sources import Reading
 from streamsample.errors import RecordError
+from streamsample.records.fields import is_within
 from streamsample.records.labels import LabelReader
-from streamsample.records.times import DAY, span
+from streamsample.records.times import DAY, MINUTE, span
 from streamsample.records.values import Label
 
 DELAY = "@delay"
@@ -72,6 +73,13 @@ class Queue(Section):
     flag_below: Share | None = None
     flag_cap: Rate | None = None
     expire: Period = 7 * DAY
+    goal: Literal["train", "measure", "both"] = "both"
+    overlap: Annotated[int, Field(ge=1, le=100)] = 1
+    lease: Period = 10 * MINUTE
+    instructions: str = ""
+    show: Fields = []
+    images: Fields = []
+    mask: Fields = []
 
     @model_validator(mode="after")
     def _round_fits_budget(self) -> Self:
@@ -79,6 +87,11 @@ class Queue(Section):
             problem = f"gives {items:.3g} items a round; it should give from 1 to {MAX_ROUND_ITEMS:,}"
             raise SettingError("round", problem, span(self.round))
         return self
+
+    def refuse_masking(self, used: list[str], key: str) -> None:
+        for masked in self.mask:
+            if needed := next((field for field in used if is_within(field, masked)), None):
+                raise SettingError(f"{key}.mask", f'hides "{needed}", which annotators are given', masked)
 
 
 class Task(Section):
@@ -92,6 +105,7 @@ class Task(Section):
     prediction: str | None = None
     confidence: str | None = None
     model: str = "default"
+    exclude: Fields = []
     feedback: Feedback | None = None
     queue: Queue | None = None
 
@@ -100,13 +114,20 @@ class Task(Section):
         return len(self.classes or ()) == 2
 
     @property
+    def positive_index(self) -> int:
+        """Of two classes the second, unless `positive` names the first."""
+        return 1 if self.positive is None or not self.classes else self.classes.index(self.positive)
+
+    @property
     def has_production_scores(self) -> bool:
         return bool(self.score or self.probabilities or self.confidence)
 
+    def production_fields(self) -> list[str]:
+        return [field for field in (self.score, self.probabilities, self.prediction, self.confidence) if field]
+
     def fields(self) -> list[str]:
         """The fields of events that the task reads."""
-        named = [field for field in (self.score, self.probabilities, self.prediction, self.confidence) if field]
-        return [*self.where, *named, *(self.feedback.event_fields() if self.feedback else [])]
+        return [*self.where, *self.production_fields(), *(self.feedback.event_fields() if self.feedback else [])]
 
     @model_validator(mode="after")
     def _options_fit(self) -> Self:

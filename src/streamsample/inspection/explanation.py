@@ -116,7 +116,7 @@ def _in_queue(session: Session, task: str, event_id: str) -> str:
         if cells and any(queue.candidates.holds([(cell, event_id) for cell in cells])):
             return "a candidate in a round that is still open"
         return "not picked"
-    state = "expired" if not item else "open" if queue.is_open(event_id) else "answered"
+    state = (queue.outcome(event_id) or "open").replace("_", " ") if item else "expired"
     item = item or published[-1]
     how = "flagged" if item.probability is None else f"picked with probability {item.probability:.3g}"
     score = "" if item.uncertainty is None else f", uncertainty {item.uncertainty:.3g}"

@@ -2,9 +2,8 @@
 
 from msgspec import Struct
 
-from streamsample.records.rows import ANSWER, LabelledRow, QueueRow
-from streamsample.records.times import iso
-from streamsample.records.values import Label
+from streamsample.labelling.votes import majority, opinions
+from streamsample.records.rows import ANSWER, LabelledRow, QueueRow, Vote
 
 
 class Round(Struct):
@@ -28,27 +27,40 @@ class Pick(Struct, tag="pick"):
     log_weight: float
     item: QueueRow
 
-
-class Vote(Struct):
-    label: Label
-    annotator: str | None
-    time: int
+    @property
+    def place(self) -> float:
+        """How far through its round it is. Serving by place interleaves the open rounds."""
+        return (self.rank + 0.5) / self.round.size
 
 
 class Answer(Struct, tag="answer"):
-    """An item with every answer to it so far; the last one stands."""
+    """An item with every vote on it that its writer knew of. The last one is the news."""
 
     id: str
     item: QueueRow
     votes: list[Vote]
 
     def is_news(self, vote: Vote) -> bool:
-        """False if the annotator's latest answer already says so."""
-        own = [earlier.label for earlier in self.votes if earlier.annotator == vote.annotator]
-        return own[-1:] != [vote.label]
+        """False if the annotator's last word already says so, or is more recent."""
+        last = next((own for own in reversed(self.votes) if own.annotator == vote.annotator), None)
+        if last is None:
+            return vote.action != "undo"
+        return (vote.action, vote.label) != (last.action, last.label) and vote.time >= last.time
 
-    def row(self) -> LabelledRow:
-        item, vote = self.item, self.votes[-1]
+    def with_vote(self, vote: Vote) -> "Answer":
+        return Answer(self.id, self.item, [*self.votes, vote])
+
+    def after(self, earlier: "Answer | None") -> "Answer":
+        """This entry, added to what the journal had before it."""
+        if earlier is None:
+            return self
+        return earlier if self.votes[-1] in earlier.votes else earlier.with_vote(self.votes[-1])
+
+    def row(self) -> LabelledRow | None:
+        """By a simple majority, since it knows of no other item."""
+        if not (given := opinions(self.votes)):
+            return None
+        item, vote = self.item, majority(given)
         return LabelledRow(
             id=item.id,
             time=item.time,
@@ -56,9 +68,10 @@ class Answer(Struct, tag="answer"):
             label=vote.label,
             state="observed",
             revision=len(self.votes),
-            label_time=iso(vote.time),
+            label_time=vote.time,
             source=ANSWER,
             annotator=vote.annotator,
+            votes=self.votes,
             probability=item.probability,
             event=item.event,
         )

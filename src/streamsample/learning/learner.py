@@ -15,7 +15,7 @@ from streamsample.errors import RecordError
 from streamsample.learning.features import Encoder
 from streamsample.learning.production import production_scores, top_and_margin
 from streamsample.records.labels import LabelReader
-from streamsample.records.values import Floats, Record, shown
+from streamsample.records.values import Floats, Ints, Mask, Record, shown
 from streamsample.sampling.hashing import salt
 
 if TYPE_CHECKING:
@@ -31,6 +31,11 @@ class Scores:
     uncertainty: Floats  # 1 minus the margin between the two likeliest classes
     confidence: Floats  # the probability of the likeliest class
     version: str
+    guesses: Ints | None = None  # the index of the likeliest class, where the model itself scored
+
+    def keep(self, mask: Mask) -> "Scores":
+        guesses = None if self.guesses is None else self.guesses[mask]
+        return Scores(self.uncertainty[mask], self.confidence[mask], self.version, guesses)
 
 
 class Learner:
@@ -131,8 +136,8 @@ class Learner:
     def score(self, records: Sequence[Record]) -> Scores:
         if self.is_warm and not self.error and records:
             try:
-                confidence, margin = top_and_margin(self.predict(records))
-                return Scores(1 - margin, confidence, f"river-{self.labels}")
+                confidence, margin = top_and_margin(probabilities := self.predict(records))
+                return Scores(1 - margin, confidence, f"river-{self.labels}", probabilities.argmax(axis=1))
             except Exception as error:
                 self._fail(error)
         if self.task.has_production_scores and not self.error:

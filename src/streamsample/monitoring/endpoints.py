@@ -21,6 +21,7 @@ def serving(session: Session, worker: Worker, number: int = 0) -> Iterator[None]
     settings, registry = session.config.monitoring, CollectorRegistry()
     registry.register(PipelineCollector(session, worker))
     ProcessCollector(registry=registry)
+    assert settings.listen
     probes = {"/healthz": why_not_alive, "/readyz": why_not_ready}
 
     def respond(path: str) -> tuple[HTTPStatus, bytes]:
@@ -45,7 +46,7 @@ def serving(session: Session, worker: Worker, number: int = 0) -> Iterator[None]
         def log_message(self, *_: object) -> None:
             """Probes would drown the log."""
 
-    host, port = settings.address()
+    host, port = settings.listen
     try:
         server = ThreadingHTTPServer((host, port + number), Handler)
     except OSError as error:

@@ -1,17 +1,16 @@
 """Takes people's answers from a file."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from streamsample.errors import RecordError
-from streamsample.labelling.journal import Answer, JournalEntry, Vote
-from streamsample.pipeline.results import flush, open_desk, written
+from streamsample.pipeline.clerk import Clerk
+from streamsample.pipeline.results import flush
 from streamsample.pipeline.session import Session
 from streamsample.records import times
 from streamsample.records.labels import LabelReader
 from streamsample.records.parsing import parse
-from streamsample.records.rows import QueueRow, decoded, lines
+from streamsample.records.rows import Vote
 from streamsample.records.values import is_blank, shown, text
 from streamsample.transport.files.csv_rows import Columns
 from streamsample.transport.files.tables import read_rows
@@ -27,27 +26,14 @@ class Receipt:
 
 def take_answers(session: Session, task: str, path: Path) -> Receipt:
     """Good rows are recorded even if others are refused, and a file may be given again once it is mended."""
-    desk, receipt = open_desk(session, task), Receipt()
+    clerk, receipt = Clerk(session, task), Receipt()
     votes = _read_votes(path, session.config.tasks[task].classes, receipt)
-    ids = {item_id for item_id, _ in votes}
-    known = {item_id: Answer(item_id, item, []) for item_id, item in desk.queue.items(ids).items()}
-    known |= desk.queue.answers(ids)
-    if expired := ids - known.keys():
-        known |= _from_output(session, task, expired)
-    entries = []
-    for (item_id, _), (number, vote) in votes.items():
-        if item_id not in known:
+    fates = clerk.record([(item_id, vote) for (item_id, _), (_, vote) in votes.items()])
+    flush(session)
+    receipt.recorded, receipt.already_known = fates.count("recorded"), fates.count("already_known")
+    for ((item_id, _), (number, _)), fate in zip(votes.items(), fates, strict=True):
+        if fate == "no_such_item":
             receipt.refused.append(f"row {number}: id = {shown(item_id)} has never been in the queue of {task}")
-        elif known[item_id].is_news(vote):
-            known[item_id] = Answer(item_id, known[item_id].item, [*known[item_id].votes, vote])
-            entries.append(known[item_id])
-        else:
-            receipt.already_known += 1
-    if entries:
-        session.output.write("journal", lines(entries))
-        desk.follow_journal()
-        flush(session)
-    receipt.recorded = len(entries)
     return receipt
 
 
@@ -55,7 +41,7 @@ def _read_votes(
     path: Path, classes: list[bool | int | float | str] | None, receipt: Receipt
 ) -> dict[tuple[str, str | None], tuple[int, Vote]]:
     """By item and annotator: the last answer in the file, and its row's number."""
-    read, now, votes = LabelReader(classes), times.now(), {}
+    read, now, votes = LabelReader(classes), times.iso(times.now()), {}
     verbatim = ["id", "annotator", *(["label"] if classes else [])]
     for number, (row, _) in enumerate(read_rows(path, Columns(["id", "label"], ["annotator"], verbatim)), 1):
         try:
@@ -73,15 +59,5 @@ def _read_votes(
             receipt.refused.append(f"row {number}: {error}")
         else:
             annotator = text(record.get("annotator")) or None
-            votes[item_id, annotator] = number, Vote(label, annotator, now)
+            votes[item_id, annotator] = number, Vote("answer", label, annotator, "file", now)
     return votes
-
-
-def _from_output(session: Session, task: str, ids: Collection[str]) -> dict[str, Answer]:
-    """Items that have expired from Redis. An answer has been paid for, however late it is."""
-    items = decoded(written(session, "queue"), QueueRow)
-    found = {item.id: Answer(item.id, item, []) for item in items if item.task == task and item.id in ids}
-    for entry in decoded(session.output.read("journal"), JournalEntry):
-        if isinstance(entry, Answer) and entry.item.task == task and entry.id in ids:
-            found[entry.id] = entry
-    return found

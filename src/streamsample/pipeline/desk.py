@@ -12,15 +12,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamsample.config.pipeline import Config
-from streamsample.errors import ConfigError, StaleCommitError
+from streamsample.errors import StaleCommitError
 from streamsample.joining import clocks
 from streamsample.joining.clocks import Position
 from streamsample.joining.settlement import Change
 from streamsample.labelling.journal import Answer, JournalEntry, Pick, Round
 from streamsample.labelling.rounds import Schedule
+from streamsample.labelling.votes import standing
 from streamsample.pipeline.teaching import Teacher
 from streamsample.records import times
-from streamsample.records.rows import ANSWER, QueueRow, decoded, lines
+from streamsample.records.rows import ANSWER, QueueRow, Vote, decoded, lines, withdrawn
 from streamsample.store import outbox
 from streamsample.store.queues import Progress, QueueStore
 from streamsample.store.shards import Commit, Store
@@ -32,12 +33,10 @@ _decode_item = msgspec.json.Decoder(QueueRow).decode
 
 class Desk:
     def __init__(self, config: Config, task: str, store: Store, output: Output, teacher: Teacher) -> None:
-        settings = config.task(task).queue
-        if settings is None:
-            raise ConfigError(f'the task "{task}" has no queue; add [tasks.{task}.queue] with a budget')
+        settings = config.queue(task)
         self.task, self.settings = task, settings
         self.schedule = Schedule.of(settings, config.events.is_row_ordered())
-        self.queue = QueueStore(store, task)
+        self.queue = QueueStore(store, task, settings)
         self._output, self._teacher = output, teacher
         self._events_end = config.events.path is not None
 
@@ -93,9 +92,7 @@ class Desk:
         listed = list(places)
         found = {place[1] for place, held in zip(listed, self.queue.candidates.holds(listed), strict=True) if held}
         if found := found | self.queue.items(ids).keys():
-            commit = Commit(self.queue.shard)
-            self.queue.close(commit, found, "answered_by_feedback", self._expiry())
-            commit.apply()
+            self.queue.close_observed(found, self._expiry())
 
     def _expiry(self) -> int:
         return times.now() + self.schedule.length + self.settings.expire
@@ -123,30 +120,29 @@ class Desk:
     def _record_answers(self, commit: Commit, picks: Sequence[Pick], given: Sequence[Answer]) -> None:
         before = self.queue.answers({pick.id for pick in picks} | {answer.id for answer in given})
         after: dict[str, Answer] = {}
+        votes: list[tuple[Answer, Vote]] = []
         for answer in given:
             known = after.get(answer.id) or before.get(answer.id)
-            if known is None:
-                after[answer.id] = answer
-                if len(answer.votes) > 1:  # a correction to an item that has expired
-                    before[answer.id] = replace(answer, votes=answer.votes[:-1])
-            elif answer.votes[-1] not in known.votes:
-                after[answer.id] = replace(known, votes=[*known.votes, answer.votes[-1]])
+            if known is None:  # the item may have had earlier votes, and have expired since
+                known = before[answer.id] = replace(answer, votes=answer.votes[:-1])
+                votes += ((known, vote) for vote in standing(known.votes))
+            if (merged := answer.after(known)) is not known:
+                after[answer.id] = merged
+                votes.append((merged, merged.votes[-1]))
         # A flagged item gets its probability when its round picks it, which may be after it was answered.
         items = self.queue.items(after) | {pick.id: pick.item for pick in picks}
         for item_id, answer in (before | after).items():
             if answer.item.probability is None and item_id in items and items[item_id].probability:
                 after[item_id] = replace(answer, item=items[item_id])
-        changes = [
-            Change(
-                times.from_iso(answer.item.time),
-                before[item_id].row() if item_id in before else None,
-                answer.row(),
-            )
-            for item_id, answer in after.items()
-        ]
+        changes, rows = [], []
+        for item_id, answer in after.items():
+            old, new = before[item_id].row(), answer.row()
+            if row := new or (old and replace(withdrawn(old), revision=len(answer.votes), votes=answer.votes)):
+                rows.append(row)
+                changes.append(Change(times.from_iso(row.time), old, new))
         self.queue.keep_answers(commit, after)
-        self.queue.close(commit, after, "answered", self._expiry())
-        outbox.send(commit, "labelled", [change.after for change in changes if change.after])
+        self.queue.seat(commit, votes, self._expiry())
+        outbox.send(commit, "labelled", rows)
         self._teacher.pass_on(commit, ANSWER, changes)
 
 

@@ -1,12 +1,13 @@
 """Reads what the pipeline has made: samples, open items and labelled rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from streamsample.labelling.journal import JournalEntry, Pick
+from streamsample.labelling.votes import reconsidered
 from streamsample.pipeline.desk import Desk
 from streamsample.pipeline.samples import StoredSample
 from streamsample.pipeline.session import Session
@@ -36,7 +37,7 @@ WithEvent = TypeVar("WithEvent", LabelledRow, QueueRow, SampleRow)
 def open_desk(session: Session, task: str) -> Desk:
     """Up to date with the journal, even if no worker is running."""
     config, store = session.config, session.store
-    config.task(task)
+    config.queue(task)
     desk = Desk(config, task, store, session.output, Teacher(config, task, store))
     desk.follow_journal()
     desk.queue.expire(times.now())
@@ -60,14 +61,18 @@ def sample(
     design = Design(name, session.config.sample(name), session.config.seed)
     if design.settings.rate is None:
         rows = sample_rows.read(design, StoredSample(session.store, design).parts(), since, until, merge)
-        return _scrubbed(session, rows)
-    own = (row for row in decoded(written(session, "samples"), SampleRow) if row.sample == name)
-    rows = standing(own, session.store.generation(f"sample:{name}"))
-    return _scrubbed(session, in_time_order(r for r in rows if times.is_between(times.from_iso(r.time), since, until)))
+    else:
+        own = (row for row in decoded(written(session, "samples"), SampleRow) if row.sample == name)
+        rows = standing(own, session.store.generation(f"sample:{name}"))
+        rows = in_time_order(row for row in rows if times.is_between(times.from_iso(row.time), since, until))
+    if design.settings.of:
+        rows = reconsidered(session.config.tasks[design.settings.of], rows)
+    return without(session.config.events.drop, rows)
 
 
-def open_items(session: Session, task: str) -> list[QueueRow]:
-    return _scrubbed(session, list(open_desk(session, task).queue.open_items()))
+def open_items(session: Session, task: str, limit: int | None = None) -> list[QueueRow]:
+    """They are on their way to annotators, so masked fields are left out."""
+    return without(session.config.hidden_fields(), open_desk(session, task).queue.open_items(limit))
 
 
 def export(session: Session, task: str, source: str | None = None) -> list[LabelledRow]:
@@ -79,7 +84,7 @@ def export(session: Session, task: str, source: str | None = None) -> list[Label
         open_desk(session, task)
     own = (row for row in decoded(written(session, "labelled"), LabelledRow) if row.task == task)
     events: dict[str, LabelledRow] = {}
-    for row in standing(own, session.store.generation(f"task:{task}")):
+    for row in reconsidered(session.config.tasks[task], standing(own, session.store.generation(f"task:{task}"))):
         if source in (None, "queue", row.source) and (other := events.setdefault(row.id, row)) is not row:
             events[row.id] = max(row, other, key=lambda one: (one.state != DEFAULTED, one.label_time))
             # It would have been here by the likelier route alone.
@@ -89,7 +94,7 @@ def export(session: Session, task: str, source: str | None = None) -> list[Label
         picks = {e.id: e.item.probability for e in entries if isinstance(e, Pick) and e.item.task == task}
         answered = (row for row in events.values() if row.id in picks and row.state != DEFAULTED)
         events = {row.id: replace(row, probability=picks[row.id]) for row in answered}
-    return _scrubbed(session, in_time_order(events.values()))
+    return without(session.config.events.drop, in_time_order(events.values()))
 
 
 def standing(rows: Iterable[Row], generation: int) -> list[Row]:
@@ -105,11 +110,10 @@ def standing(rows: Iterable[Row], generation: int) -> list[Row]:
     ]
 
 
-def _scrubbed(session: Session, rows: list[WithEvent]) -> list[WithEvent]:
-    """Rows from before a field was added to `drop` still have it."""
-    drop = session.config.events.drop
-    for row in rows if drop else ():
+def without(hidden: Sequence[str], rows: list[WithEvent]) -> list[WithEvent]:
+    """Removes fields from the rows' events. Rows from before a field was added to `drop` still have it."""
+    for row in rows if hidden else ():
         event = loads(row.event)
-        if sum(fields.remove(event, field) for field in drop):
+        if sum(fields.remove(event, field) for field in hidden):
             row.event = msgspec.Raw(msgspec.json.encode(event))
     return rows

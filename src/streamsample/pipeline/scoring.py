@@ -16,7 +16,7 @@ from streamsample.records import times
 from streamsample.records.batch import Batch
 from streamsample.records.decoder import Decoded
 from streamsample.records.rows import QueueRow
-from streamsample.records.values import Ints
+from streamsample.records.values import Floats, Ints, Label
 from streamsample.sampling.design import Draw
 from streamsample.sampling.gate import Gate
 from streamsample.sampling.hashing import salt
@@ -29,7 +29,7 @@ class Scoring:
         self._task, self._desk, self._teacher = config.tasks[task], desk, teacher
         self.tracks = [desk.queue.track]
         self._learner = Learner.of(config, task)
-        self._salt, self._weigher = salt(config.seed, f"queue/{task}"), Weigher()
+        self._salt, self._weigher = salt(config.seed, f"queue/{task}"), Weigher.of(self._task)
         self._gate = Gate(desk.schedule.capacity, max_strata=1)
         desk.queue.shard.store.on_stale(self._gate.forget)
 
@@ -43,8 +43,7 @@ class Scoring:
         queue.expect(commit, progress, "open_from")
         moments = np.full(len(wanted), times.now()) if schedule.by_arrival else wanted.times
         in_time = moments >= schedule.earliest_welcome(progress.open_from)
-        batch = wanted.keep(in_time)
-        scores = Scores(scores.uncertainty[in_time], scores.confidence[in_time], scores.version)
+        batch, scores = wanted.keep(in_time), scores.keep(in_time)
         filtered, too_late = len(decoded.batch) - len(wanted), len(wanted) - len(batch)
         commit.count(queue.track.stage, {"scored": len(batch), "filtered": filtered, "too_late": too_late})
         queue.track.note(commit, {"model": self._learner.state})
@@ -53,17 +52,17 @@ class Scoring:
         if not len(batch):
             return
         starts = schedule.starts(moments[in_time], progress.open_from)
-        items = Items(self._desk.task, batch, scores, starts)
-        log_weights = self._weigher.log_weights(scores.uncertainty)
+        items = Items(self._desk.task, self._task.classes or [], batch, scores, starts)
+        confidence, _ = production_scores(self._task, batch.records)
+        log_weights = self._weigher.log_weights(scores.uncertainty, confidence)
         as_items = Batch(batch.ids, batch.times, batch.records, items)
         queue.candidates.offer(
             commit, self._gate, Draw.of(as_items, self._salt, log_weights, starts, [None] * len(batch))
         )
-        self._tally(commit, batch, starts)
+        self._tally(commit, confidence, starts)
         self._flag(commit, items, scores, starts)
 
-    def _tally(self, commit: Commit, batch: Batch, starts: Ints) -> None:
-        confidence, _ = production_scores(self._task, batch.records)
+    def _tally(self, commit: Commit, confidence: Floats, starts: Ints) -> None:
         rounds, places = np.unique(starts, return_inverse=True)
         sums = (np.bincount(places, weights).tolist() for weights in (None, np.nan_to_num(confidence), confidence >= 0))
         for start, events, total, count in zip(rounds.tolist(), *sums, strict=True):
@@ -84,8 +83,8 @@ class Scoring:
 class Items(Sequence[bytes]):
     """The queue row that each event would get, made only for the few that need one."""
 
-    def __init__(self, task: str, batch: Batch, scores: Scores, starts: Ints) -> None:
-        self._task, self._batch, self._scores, self._starts = task, batch, scores, starts
+    def __init__(self, task: str, classes: Sequence[Label], batch: Batch, scores: Scores, starts: Ints) -> None:
+        self._task, self._classes, self._batch, self._scores, self._starts = task, classes, batch, scores, starts
 
     def __len__(self) -> int:
         return len(self._batch)
@@ -102,6 +101,7 @@ class Items(Sequence[bytes]):
             probability=None,
             uncertainty=self._scores.uncertainty.item(row),
             confidence=self._scores.confidence.item(row),
+            guess=None if self._scores.guesses is None else self._classes[self._scores.guesses.item(row)],
             model_version=self._scores.version,
             reason="flagged",
             window=times.iso(self._starts.item(row)),

@@ -18,7 +18,17 @@ from streamsample.store.server import server_facts
 from streamsample.store.shards import TAKEN, Store
 
 Report = dict[str, Any]
-_NOT_OUTCOMES = {TAKEN, "sent", "conflicts", "queued", "flagged", "answered", "answered_by_feedback", "expired"}
+_NOT_OUTCOMES = {
+    TAKEN,
+    "sent",
+    "conflicts",
+    "queued",
+    "flagged",
+    "answered",
+    "skipped",
+    "answered_by_feedback",
+    "expired",
+}
 _PROJECT_AFTER_EVENTS = 1000
 
 
@@ -102,7 +112,7 @@ def _task(config: Config, store: Store, name: str) -> Report:
     task = config.tasks[name]
     return {
         "join": task.feedback and _join(store, Intake(name, task, task.feedback, config.seed)),
-        "queue": task.queue and _queue(store, name, Schedule.of(task.queue, config.events.is_row_ordered())),
+        "queue": task.queue and queue_status(config, store, name),
     }
 
 
@@ -119,8 +129,9 @@ def _join(store: Store, intake: Intake) -> Report:
     }
 
 
-def _queue(store: Store, name: str, schedule: Schedule) -> Report:
-    queue = QueueStore(store, name)
+def queue_status(config: Config, store: Store, name: str) -> Report:
+    queue = QueueStore(store, name, config.queue(name))
+    schedule = Schedule.of(config.queue(name), config.events.is_row_ordered())
     counts, open_items = _counts(store, queue.track.stage), queue.open_count()
     events = {outcome: counts.pop(outcome) for outcome in ("scored", "filtered", "too_late") if outcome in counts}
     next_close = next(
@@ -133,11 +144,12 @@ def _queue(store: Store, name: str, schedule: Schedule) -> Report:
     notes = queue.track.notes()
     reasons = [
         *([] if events.get("scored") else ["no traffic has been scored"]),
-        *([f"all {counts['queued']:,} items so far are answered or expired"] if counts.get("queued") else []),
+        *([f"all {counts['queued']:,} items so far are closed or expired"] if counts.get("queued") else []),
         *([f"the round is still open, until {next_close}"] if next_close else []),
     ]
     return {
         "open": open_items,
+        "leased": queue.leased_count(),
         "why_empty": None if open_items else "; ".join(reasons),
         "items": counts,
         "events": events,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from streamsample.config.pipeline import Config
 from streamsample.joining.settlement import Change
+from streamsample.labelling.votes import reconsidered
 from streamsample.learning.learner import Learner
 from streamsample.learning.training_log import STRATUM_SIZE, replay, training_design, worth_learning
 from streamsample.pipeline.samples import StoredSample
@@ -27,7 +28,8 @@ class Teacher:
             if sample.of == task
         ]
         self._log = StoredSample(store, training_design(task, config.seed))
-        self._has_model, self._classes = config.has_model(task), config.tasks[task].classes or []
+        self._settings, self._has_model = config.tasks[task], config.has_model(task)
+        self._classes = self._settings.classes or []
         self._subscription: Subscription | None = None
 
     def pass_on(self, commit: Commit, source: str, changes: Sequence[Change]) -> None:
@@ -37,7 +39,9 @@ class Teacher:
             sample.revise(commit, changes)
         if self._has_model or source == ANSWER:  # a model that is switched on later must get what was paid for
             self._log.revise(commit, changes)
-            news = [c.after for c in changes if c.after and (not c.before or c.before.label != c.after.label)]
+            known = {row.id: row.label for row in reconsidered(self._settings, [c.before for c in changes if c.before])}
+            rows = reconsidered(self._settings, [change.after for change in changes if change.after])
+            news = [row for row in rows if row.id not in known or known[row.id] != row.label]
             taught = [Lesson(bytes(row.event), row.label) for row in worth_learning(news) if row.label is not None]
             lessons.publish(commit, self._task, source, taught)
 
@@ -51,7 +55,8 @@ class Teacher:
             return
         self._subscription = Subscription(self._store, self._task)
         rows = replay(merge(self._log.parts(), STRATUM_SIZE, self._log.design.settings.max_strata))
-        rows = [row for row in rows if row.label in self._classes]  # answers outlive a reset with other classes
+        # Answers outlive a reset with other classes.
+        rows = [row for row in reconsidered(self._settings, rows) if row.label in self._classes]
         for start in range(0, len(rows), _REBUILD_STEP):
             step = rows[start : start + _REBUILD_STEP]
             learner.learn([loads(row.event) for row in step], [row.label for row in step])

@@ -15,6 +15,16 @@ FEEDBACK, ANSWER = "feedback", "answer"
 DEFAULTED, WITHDRAWN = "defaulted", "withdrawn"
 
 
+class Vote(Struct, frozen=True, gc=False):
+    """What one annotator did with an item. A correction stands over every other annotator's answer."""
+
+    action: Literal["answer", "correct", "skip", "undo"]
+    label: Label | None
+    annotator: str | None
+    via: str  # "file", "api" or "label-studio"
+    time: str
+
+
 class SampleRow(Struct, kw_only=True, gc=False):
     id: str
     time: str
@@ -30,6 +40,7 @@ class SampleRow(Struct, kw_only=True, gc=False):
     label_time: str | UnsetType = UNSET
     source: str | UnsetType = UNSET
     annotator: str | UnsetType | None = UNSET
+    votes: list[Vote] | UnsetType = UNSET
     generation: int | UnsetType = UNSET
     event: Raw
 
@@ -41,6 +52,7 @@ class QueueRow(Struct, kw_only=True, gc=False):
     probability: float | None
     uncertainty: float | None
     confidence: float | None
+    guess: Label | None = None
     model_version: str
     reason: Literal["round", "flagged"]
     window: str
@@ -57,6 +69,7 @@ class LabelledRow(Struct, kw_only=True, gc=False):
     label_time: str
     source: str
     annotator: str | UnsetType | None = UNSET
+    votes: list[Vote] | UnsetType = UNSET
     probability: float | None
     generation: int | UnsetType = UNSET  # once a task or sample has been reset: rows of earlier ones are void
     event: Raw

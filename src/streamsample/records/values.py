@@ -53,6 +53,11 @@ def numbers(column: Sequence[Any]) -> Floats:
     return result
 
 
+def finite(value: float) -> float | None:
+    """A plain float for JSON, with None for what is not a number."""
+    return float(value) if math.isfinite(value) else None
+
+
 def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 

@@ -1,19 +1,22 @@
-"""A task's labelling queue, in the home shard. lua/queue.lua has the layout."""
+"""A task's labelling queue, in the home shard. lua/queue.lua and lua/claims.lua have the layout."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
+from streamsample.config.tasks import Queue
 from streamsample.joining.clocks import NEVER
 from streamsample.labelling.journal import Answer, Pick
-from streamsample.records.rows import QueueRow
+from streamsample.labelling.votes import opinions
+from streamsample.records.rows import QueueRow, Vote
 from streamsample.store.outbox import outbox_key
 from streamsample.store.positions import Track
 from streamsample.store.reservoirs import Reservoirs
 from streamsample.store.shards import Arg, Commit, Store
 
 _PAGE = 1000
+_PARTS = ("items", "open", "closed", "expiry", "counts", "seats", "fresh", "started", "turns")
 _decode_item = msgspec.json.Decoder(QueueRow).decode
 _decode_answer = msgspec.json.Decoder(Answer).decode
 
@@ -35,11 +38,13 @@ class Tally(NamedTuple):
 
 
 class QueueStore:
-    def __init__(self, store: Store, task: str) -> None:
+    def __init__(self, store: Store, task: str, settings: Queue) -> None:
         self.shard, self._client = store.home, store.client
         self.track = Track(f"queue:{task}", store.home)
         self.candidates = Reservoirs(store.home, self.track.stage)
-        self._keys = [self._key(part) for part in ("items", "open", "closed", "expiry", "counts")]
+        self._keys = [self._key(part) for part in _PARTS]
+        self._claim_keys = [*self._keys, self._key("holdings"), self._key("leases")]
+        self._overlap, self._claim_args = settings.overlap, [settings.overlap, settings.lease // 1000]
 
     def _key(self, part: str) -> str:
         return self.shard.key(self.track.stage, part)
@@ -77,32 +82,56 @@ class QueueStore:
     def flag(self, commit: Commit, start: int, limit: int, expires: int, items: Sequence[QueueRow]) -> None:
         keys = [*self._keys, outbox_key(self.shard), self._key("tallies")]
         rows: list[Arg] = [part for item in items for part in (item.id, msgspec.json.encode(item))]
-        commit.step("flag", keys, [f"{start}:flagged", limit, expires, len(items), *rows], 10 * len(items))
+        args: list[Arg] = [self._overlap, f"{start}:flagged", limit, expires, len(items), *rows]
+        commit.step("flag", keys, args, 10 * len(items))
 
     def serve(self, commit: Commit, picks: Sequence[Pick], lifetime: int) -> None:
-        """An item's place is how far through its round it is, which interleaves the open rounds."""
-        args: list[Arg] = [len(picks)]
+        args: list[Arg] = [self._overlap, len(picks)]
         for pick in picks:
-            place = (pick.rank + 0.5) / pick.round.size
-            args += (pick.id, msgspec.json.encode(pick.item), place, pick.round.closed_at + lifetime)
+            args += (pick.id, msgspec.json.encode(pick.item), pick.place, pick.round.closed_at + lifetime)
         commit.step("serve", [*self._keys, outbox_key(self.shard)], args)
 
-    def close(self, commit: Commit, ids: Collection[str], outcome: str, expires: int) -> None:
-        commit.step("close_items", self._keys, [outcome, expires, len(ids), *ids])
+    def close_observed(self, ids: Collection[str], expires: int) -> None:
+        self.shard.run("close_observed", self._keys, [self._overlap, expires, len(ids), *ids])
+
+    def claim(self, annotator: str, count: int = 1, whole: bool = False) -> list[QueueRow]:
+        """What the annotator holds, topped up to `count`, on a new lease. `whole` items go to nobody else."""
+        while True:
+            args: list[Arg] = [*self._claim_args, annotator, count, int(whole)]
+            is_cut_short, rows = self.shard.run("claim", self._claim_keys, args)
+            if not is_cut_short:
+                return list(map(_decode_item, rows))
+
+    def release(self, annotator: str) -> None:
+        self.shard.run("release", self._claim_keys, [*self._claim_args, annotator])
+
+    def seat(self, commit: Commit, votes: Sequence[tuple[Answer, Vote]], expires: int) -> None:
+        """Each vote, with its item's answer as of then, takes or frees a seat."""
+        args: list[Arg] = [*self._claim_args, expires, len(votes)]
+        for answer, vote in votes:
+            outcome = "answered" if opinions(answer.votes) else "skipped"
+            args += (answer.id, vote.annotator or "", int(vote.action == "undo"), outcome)
+        commit.step("vote", self._claim_keys, args)
 
     def expire(self, now: int) -> None:
-        while self.shard.run("expire_items", [*self._keys, self._key("answers")], [now, _PAGE]) == _PAGE:
+        while self.shard.run("expire_items", [*self._keys, self._key("answers")], [self._overlap, now, _PAGE]) == _PAGE:
             pass
 
     def open_count(self) -> int:
         return int(self._client.zcard(self._key("open")))
 
-    def is_open(self, item_id: str) -> bool:
-        return self._client.zscore(self._key("open"), item_id) is not None
+    def leased_count(self) -> int:
+        """Of the open items, those with no free seat."""
+        sizes = self.shard.read(*(("ZCARD", self._key(part)) for part in ("open", "fresh", "started")))
+        return int(sizes[0] - sizes[1] - sizes[2])
 
-    def open_items(self) -> Iterator[QueueRow]:
-        ids = [item_id.decode() for item_id in self._client.zrange(self._key("open"), 0, -1)]
-        return iter(self.items(ids).values())
+    def outcome(self, item_id: str) -> str | None:
+        """How it was closed."""
+        return next((outcome.decode() for _, outcome in self._fetch("closed", [item_id])), None)
+
+    def open_items(self, limit: int | None = None) -> list[QueueRow]:
+        ids = self._client.zrange(self._key("open"), 0, -1 if limit is None else limit)[:limit]
+        return list(self.items(item_id.decode() for item_id in ids).values())
 
     def items(self, ids: Iterable[str]) -> dict[str, QueueRow]:
         return {item_id: _decode_item(row) for item_id, row in self._fetch("items", ids)}

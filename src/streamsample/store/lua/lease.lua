@@ -2,8 +2,7 @@
 -- A lease only avoids wasted work. Safety comes from guarding the holder's commit with its token.
 function steps.lease()
   local hash, token, length = next_key(), next_arg(), next_number()
-  local time = redis.call('TIME')
-  local now = time[1] * 1000 + math.floor(time[2] / 1000)
+  local now = now_ms()
   if now < tonumber(redis.call('HGET', hash, 'held_until') or 0) then return 0 end
   redis.call('HSET', hash, 'holder', token, 'held_until', now + length)
   return 1

@@ -5,6 +5,11 @@ local function next_key() key_at = key_at + 1 return KEYS[key_at] end
 local function next_arg() arg_at = arg_at + 1 return ARGV[arg_at] end
 local function next_number() return tonumber(next_arg()) end
 
+local function now_ms()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
 local steps = {}
 
 -- (key; command, count, that many arguments): one plain Redis command, and its reply.

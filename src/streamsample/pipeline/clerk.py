@@ -1,0 +1,80 @@
+"""Takes annotators' votes, wherever they come from. A vote is in the journal before anyone is told so."""
+
+import threading
+from collections import deque
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future
+from typing import Literal
+
+from streamsample.labelling.journal import Answer, JournalEntry
+from streamsample.pipeline.results import open_desk, written
+from streamsample.pipeline.session import Session
+from streamsample.records import times
+from streamsample.records.rows import QueueRow, Vote, decoded, lines
+
+Ballot = tuple[str, Vote]  # an item's id, and a vote on it
+Fate = Literal["recorded", "already_known", "no_such_item"]
+
+
+class Clerk:
+    """Threads may share it. The clerks of one session share its `lock`."""
+
+    def __init__(self, session: Session, task: str, lock: "threading.Lock | None" = None) -> None:
+        self._session, self._task, self._lock = session, task, lock or threading.Lock()
+        self.desk = open_desk(session, task)
+        self._waiting: deque[tuple[Ballot, Future[Fate]]] = deque()
+
+    def record(self, ballots: Sequence[Ballot]) -> list[Fate]:
+        """Also finds the items that have expired, by reading the output: a late answer has been paid for too."""
+        with self._lock:
+            return self._record(ballots, finds_expired=True)
+
+    def record_one(self, ballot: Ballot) -> Fate:
+        """Votes that arrive while the journal is being written share its next write."""
+        fate: Future[Fate] = Future()
+        self._waiting.append((ballot, fate))
+        with self._lock:
+            if not fate.done():
+                ballots, fates = zip(*(self._waiting.popleft() for _ in range(len(self._waiting))), strict=True)
+                try:
+                    for own, result in zip(fates, self._record(ballots, finds_expired=False), strict=True):
+                        own.set_result(result)
+                except Exception as error:
+                    for own in fates:
+                        own.set_exception(error)
+        return fate.result()
+
+    def keep_up(self) -> None:
+        """What a running worker does for the queue anyway."""
+        with self._lock:
+            self.desk.follow_journal()
+            self.desk.queue.expire(times.now())
+
+    def _record(self, ballots: Sequence[Ballot], finds_expired: bool) -> list[Fate]:
+        ids = {item_id for item_id, _ in ballots}
+        known = self.desk.queue.answers(ids)
+        known |= {item.id: Answer(item.id, item, []) for item in self.desk.queue.items(ids - known.keys()).values()}
+        if finds_expired and (expired := ids - known.keys()):
+            known |= self._from_output(expired)
+        entries, fates = [], list[Fate]()
+        for item_id, vote in ballots:
+            if item_id not in known:
+                fates.append("no_such_item")
+            elif known[item_id].is_news(vote):
+                known[item_id] = known[item_id].with_vote(vote)
+                entries.append(known[item_id])
+                fates.append("recorded")
+            else:
+                fates.append("already_known")
+        if entries:
+            self._session.output.write("journal", lines(entries))
+            self.desk.follow_journal()
+        return fates
+
+    def _from_output(self, ids: Collection[str]) -> dict[str, Answer]:
+        items = decoded(written(self._session, "queue"), QueueRow)
+        found = {item.id: Answer(item.id, item, []) for item in items if item.task == self._task and item.id in ids}
+        for entry in decoded(self._session.output.read("journal"), JournalEntry):
+            if isinstance(entry, Answer) and entry.item.task == self._task and entry.id in ids:
+                found[entry.id] = entry.after(found.get(entry.id))
+        return found
