@@ -9,6 +9,10 @@ class ConfigError(StreamsampleError):
     """A setting is wrong, or does not fit the stored state."""
 
 
+class NoSuchError(ConfigError):
+    """The config has no task, queue or sample of that name."""
+
+
 class InputError(StreamsampleError):
     """A source or file cannot be read as it stands."""
 

@@ -6,15 +6,20 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import uuid
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import NamedTuple
 
 import tomli_w
+import urllib3
 
 from streamsample.cli.main import main
 from streamsample.config.pipeline import Config
+from streamsample.config.servers import Address
 from streamsample.pipeline.session import open_session
+from streamsample.web.server import serve
+from tests.support.servers import free_port, wait_for
 
 T0 = 1_700_006_400  # a midnight, in epoch seconds
 HOUR, DAY = 3600, 86_400
@@ -104,3 +109,21 @@ class Project:
         finally:
             process.kill()
             process.wait()
+
+    @contextmanager
+    def serve(self):
+        """The URL of the API and pages, served by a thread of this process."""
+        stop, port = threading.Event(), free_port()
+        thread = threading.Thread(target=serve, args=[Config.load(self.path), Address("127.0.0.1", port), stop])
+        thread.start()
+        try:
+            wait_for(lambda: answers(f"http://127.0.0.1:{port}/openapi.json"), 20, "the server")
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            stop.set()
+            thread.join()
+
+
+def answers(url):
+    with suppress(urllib3.exceptions.HTTPError):
+        return urllib3.request("GET", url, retries=False).status == 200

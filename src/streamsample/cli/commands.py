@@ -13,15 +13,16 @@ from pathlib import Path
 from msgspec import Struct
 
 from streamsample.cli.render import render
-from streamsample.cli.running import load_config, on_signal, read_time
+from streamsample.cli.running import load_config, on_signal
+from streamsample.config.base import read_argument, read_duration, read_instant
+from streamsample.config.servers import read_address
 from streamsample.errors import InputError
 from streamsample.pipeline import compatibility, lifecycle, results
-from streamsample.pipeline.advice import warnings
+from streamsample.pipeline.advice import advised_status
 from streamsample.pipeline.answers import take_answers
 from streamsample.pipeline.session import Session, open_session
-from streamsample.pipeline.status import Report
-from streamsample.pipeline.status import status as read_status
-from streamsample.records.rows import lines
+from streamsample.records.rows import as_dicts, lines
+from streamsample.transport.files.csv_cells import csv_text
 
 log = logging.getLogger(__name__)
 _REFUSALS_SHOWN = 20
@@ -63,19 +64,19 @@ def run(args: Namespace) -> int:
         else:
             daemon.work(session, args)
         if not code and config.monitoring.log_format == "text":
-            print(render(_report(session)), file=sys.stderr)
+            print(render(advised_status(session.config, session.store)), file=sys.stderr)
     return code
 
 
 def status(args: Namespace) -> int:
     with _verified(args) as session:
-        report = _report(session)
-    print(json.dumps(report, indent=2) if args.json else render(report))
+        found = advised_status(session.config, session.store)
+    print(json.dumps(found, indent=2) if args.json else render(found))
     return 0
 
 
 def sample(args: Namespace) -> int:
-    since, until = read_time("--since", args.since), read_time("--until", args.until)
+    since, until = read_instant("--since", args.since), read_instant("--until", args.until)
     with _verified(args) as session:
         rows = results.sample(session, args.name, since, until, args.merge)
     return _print(rows, args.out, "no rows; `streamsample status` shows what has been read")
@@ -84,7 +85,9 @@ def sample(args: Namespace) -> int:
 def queue(args: Namespace) -> int:
     with _verified(args) as session:
         items = results.open_items(session, args.task, args.limit)
-        reason = None if items else _report(session)["tasks"][args.task]["queue"]["why_empty"]
+        reason = (
+            None if items else advised_status(session.config, session.store)["tasks"][args.task]["queue"]["why_empty"]
+        )
     return _print(items, args.out, f"the queue is empty: {reason}" if reason else "no rows")
 
 
@@ -96,6 +99,30 @@ def label(args: Namespace) -> int:
         f"{receipt.blank:,} without a label, {len(receipt.refused):,} refused"
     )
     return _refuse([f"{args.file}, {refusal}" for refusal in receipt.refused])
+
+
+def serve(args: Namespace) -> int:
+    from streamsample.web import server
+
+    config, stop = load_config(args), threading.Event()
+    on_signal(stop.set)
+    server.serve(config, read_argument(read_address, "--listen", args.listen) or config.serve.listen, stop)
+    return 0
+
+
+def report(args: Namespace) -> int:
+    from streamsample.cli.render_report import render_report
+    from streamsample.reporting import report as reports
+    from streamsample.reporting.casework import Casework
+
+    span = read_instant("--since", args.since), read_instant("--until", args.until)
+    every, window = read_duration("--every", args.every), read_duration("--window", args.window)
+    with _verified(args) as session:
+        found = reports.report(
+            Casework(session, args.task, args.by), reports.Question(*span, every, args.precision, window)
+        )
+    print(json.dumps(found, indent=2) if args.json else render_report(found))
+    return 0
 
 
 def label_studio(args: Namespace) -> int:
@@ -148,11 +175,6 @@ def _verified(args: Namespace) -> Iterator[Session]:
         yield session
 
 
-def _report(session: Session) -> Report:
-    report = read_status(session.config, session.store)
-    return report | {"warnings": list(warnings(session.config, report).values())}
-
-
 def _refuse(refusals: Sequence[str]) -> int:
     for refusal in refusals[:_REFUSALS_SHOWN]:
         log.error("%s", refusal)
@@ -164,8 +186,9 @@ def _print(rows: Sequence[Struct], out: Path | None, if_empty: str) -> int:
         log.info("%s", if_empty)
     if out is None:
         sys.stdout.buffer.write(lines(rows))
-    elif {".csv", ".tsv", ".parquet", ".xlsx"} & set(out.suffixes):
-        raise InputError(f"--out writes JSON Lines, so {out} should end in .jsonl or .jsonl.gz")
+    elif {".tsv", ".parquet", ".xlsx"} & set(out.suffixes):
+        raise InputError(f"--out writes JSON Lines or CSV, so {out} should end in .jsonl or .csv")
     else:
-        out.write_bytes(gzip.compress(lines(rows)) if out.suffix == ".gz" else lines(rows))
+        body = csv_text(as_dicts(rows)).encode() if ".csv" in out.suffixes else lines(rows)
+        out.write_bytes(gzip.compress(body) if out.suffix == ".gz" else body)
     return 0

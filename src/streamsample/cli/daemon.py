@@ -11,7 +11,8 @@ from argparse import Namespace
 from contextlib import nullcontext
 from multiprocessing.process import BaseProcess
 
-from streamsample.cli.running import guarded, load_config, on_signal, read_time
+from streamsample.cli.running import guarded, load_config, on_signal
+from streamsample.config.base import read_instant
 from streamsample.pipeline.session import Session, open_session
 from streamsample.pipeline.wiring import open_worker
 
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def work(session: Session, args: Namespace, number: int = 0) -> None:
     gc.set_threshold(200_000)  # batches make many objects and no cycles; the default costs a fifth of the time
-    complete_until = read_time("--complete-until", args.complete_until)
+    complete_until = read_instant("--complete-until", args.complete_until)
     with open_worker(session, complete_until, args.rebuild, args.skip_gaps) as worker:
         on_signal(worker.stop.set)
         if session.config.monitoring.listen:

@@ -45,14 +45,24 @@ def parser() -> argparse.ArgumentParser:
     status.add_argument("--json", action="store_true", help="for programs")
 
     sample = command("sample", "print a sample as JSON Lines", "name")
-    sample.add_argument("--since", metavar="TIME", help="only events from this time on")
-    sample.add_argument("--until", metavar="TIME", help="only events before this time")
     sample.add_argument("--merge", action="store_true", help="make one reservoir of the windows")
 
     queue = command("queue", "print a task's open items as JSON Lines, in serving order", "task")
     queue.add_argument("--limit", type=_count, metavar="N", help="only the first N")
 
     command("label", "take answers from a file with id, label and optionally annotator", "task", "file")
+
+    serve = command("serve", "run the labelling page, the dashboard and the HTTP API")
+    serve.add_argument("--listen", metavar="HOST:PORT", help="default: serve.listen, or 127.0.0.1:8700")
+
+    report = command("report", "print production's quality, with intervals", "task")
+    report.add_argument("--by", metavar="FIELD", help="also for each value of this field")
+    report.add_argument("--every", metavar="DURATION", help="the length of a period, such as 1d")
+    report.add_argument(
+        "--precision", type=float, default=0.9, metavar="SHARE", help="find the threshold that gives it"
+    )
+    report.add_argument("--window", metavar="DURATION", help="tell what this feedback window would catch")
+    report.add_argument("--json", action="store_true", help="for programs")
 
     studio = command("label-studio", "keep a Label Studio project fed with items, and take its answers", "task")
     studio.add_argument("--once", action="store_true", help="one exchange, then end")
@@ -71,8 +81,13 @@ def parser() -> argparse.ArgumentParser:
     reset.add_argument("kind", choices=["sample", "task"])
     reset.add_argument("name", metavar="NAME")
 
+    for reader in (sample, report):
+        reader.add_argument("--since", metavar="TIME", help="only events from this time on")
+        reader.add_argument("--until", metavar="TIME", help="only events before this time")
     for printer in (sample, queue, export, dead):
-        printer.add_argument("--out", type=Path, metavar="FILE", help="write to this .jsonl or .jsonl.gz file")
+        printer.add_argument(
+            "--out", type=Path, metavar="FILE", help="write to this .jsonl or .csv file; .gz compresses it"
+        )
     return top
 
 

@@ -8,11 +8,9 @@ import threading
 from argparse import Namespace
 from collections.abc import Callable
 
-from streamsample.config.base import read_instant
 from streamsample.config.pipeline import Config
 from streamsample.errors import StreamsampleError, UnavailableError
 from streamsample.monitoring import logs
-from streamsample.records import times
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +39,6 @@ def load_config(args: Namespace) -> Config:
     config = Config.load(args.config)
     logs.set_up(config.monitoring.log_format == "json" and args.command == "run", config.name, config.secrets())
     return config
-
-
-def read_time(option: str, value: str | None) -> int | None:
-    return None if value is None else times.now() if value == "now" else read_instant(option, value)
 
 
 def on_signal(finish: Callable[[], None]) -> None:

@@ -1,10 +1,10 @@
 """The kinds of value that settings take, and the one-line errors for wrong ones."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, timedelta
 from difflib import get_close_matches
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -18,9 +18,11 @@ from pydantic import (
 
 from streamsample.errors import ConfigError, RecordError
 from streamsample.records import times
+from streamsample.records.fields import flattened
 from streamsample.records.values import Label, shown, text
 
 PERIODS = {"minute": times.MINUTE, "hour": times.HOUR, "day": times.DAY, "week": 7 * times.DAY}
+T = TypeVar("T")
 _DURATION_PART = r"(\d+(?:\.\d+)?) ?(ms|[smhdw]) ?"
 _SECRET = re.compile(
     r"://|^serve\.(?!listen )|^label_studio\.token|^(kafka|redis|registry)\b(?!\.(client|shards|se\w+|sasl_mechanism) )"
@@ -106,12 +108,20 @@ def _instant(value: Any) -> int:
         raise ValueError(f'{error}; write it like "2026-01-31T12:00:00Z"') from None
 
 
-def read_instant(key: str, value: object) -> int:
-    """A time given as an argument."""
+def read_argument(read: Callable[[Any], T], key: str, value: object) -> T | None:
+    """A value that is given to a command or a route, read as a setting would be."""
     try:
-        return _instant(value)
+        return None if value is None else read(value)
     except ValueError as error:
         raise SettingError(key, str(error), value) from None
+
+
+def read_instant(key: str, value: object) -> int | None:
+    return times.now() if value == "now" else read_argument(_instant, key, value)
+
+
+def read_duration(key: str, value: object) -> int | None:
+    return read_argument(lambda given: _positive(_duration(given)), key, value)
 
 
 def _fields(value: Any) -> list[str]:
@@ -127,23 +137,12 @@ def _label(value: Any) -> Any:
     return value
 
 
-def flattened(table: Mapping[str, Any]) -> dict[str, Any]:
-    """TOML reads the bare key `user.plan` as a table within a table; here it is a dotted field."""
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        if isinstance(value, dict):
-            flat |= {f"{key}.{path}": inner for path, inner in flattened(value).items()}
-        else:
-            flat[key] = value
-    return flat
-
-
 def _where(value: Any) -> dict[str, frozenset[str | None]]:
     if not isinstance(value, dict):
         raise ValueError('should be a table such as { env = "prod" }')
     return {
         field: frozenset(text(_label(one)) for one in (wanted if isinstance(wanted, list) else [wanted]))
-        for field, wanted in flattened(value).items()
+        for field, wanted in flattened(value).items()  # TOML reads the bare key user.plan as a table in a table
     }
 
 

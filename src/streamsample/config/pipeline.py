@@ -13,7 +13,7 @@ from streamsample.config.samples import Sample
 from streamsample.config.servers import Kafka, LabelStudio, Monitoring, Redis, Registry, Serve, Server
 from streamsample.config.sources import Events, Outputs, Reading
 from streamsample.config.tasks import Feedback, Queue, Task
-from streamsample.errors import ConfigError
+from streamsample.errors import ConfigError, NoSuchError
 from streamsample.records.rows import FEEDBACK
 
 ENV_PREFIX = "STREAMSAMPLE_"
@@ -69,17 +69,17 @@ class Config(Section):
 
     def sample(self, name: str) -> Sample:
         if name not in self.samples:
-            raise ConfigError(f'there is no sample "{name}"; {choices(name, self.samples)}')
+            raise NoSuchError(f'there is no sample "{name}"; {choices(name, self.samples)}')
         return self.samples[name]
 
     def task(self, name: str) -> Task:
         if name not in self.tasks:
-            raise ConfigError(f'there is no task "{name}"; {choices(name, self.tasks)}')
+            raise NoSuchError(f'there is no task "{name}"; {choices(name, self.tasks)}')
         return self.tasks[name]
 
     def queue(self, name: str) -> Queue:
         if (queue := self.task(name).queue) is None:
-            raise ConfigError(f'the task "{name}" has no queue; add [tasks.{name}.queue] with a budget')
+            raise NoSuchError(f'the task "{name}" has no queue; add [tasks.{name}.queue] with a budget')
         return queue
 
     def queues(self) -> dict[str, Queue]:

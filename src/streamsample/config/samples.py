@@ -4,7 +4,8 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from streamsample.config.base import Fields, Period, Section, SettingError, Where, flattened
+from streamsample.config.base import Fields, Period, Section, SettingError, Where
+from streamsample.records.fields import flattened
 from streamsample.records.values import number
 
 OTHERS = "*"

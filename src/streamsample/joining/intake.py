@@ -12,7 +12,7 @@ from streamsample.joining.blocks import Block, Codec, EventBlock, LabelBlock, Pa
 from streamsample.joining.rules import Rules
 from streamsample.records.batch import Batch, compound
 from streamsample.records.feedback import DIGEST_KEY, LABEL_KEY
-from streamsample.records.values import Floats, numbers
+from streamsample.records.values import Floats, Ints, numbers
 from streamsample.sampling.hashing import hashes, salt, uniforms
 
 KEY_BYTES = 6  # a collision only wakes blocks needlessly: settling compares the keys themselves
@@ -29,6 +29,7 @@ class Packed:
     parcels: dict[int, list[Parcel]] = field(default_factory=dict)  # by shard
     held: Counter[int] = field(default_factory=Counter)  # by shard
     example_keys: list[str] = field(default_factory=list)
+    traffic: Ints | None = None  # the times of all the task's events, held or not
 
 
 class Intake:
@@ -51,7 +52,7 @@ class Intake:
             probabilities = np.fmax(probabilities, np.minimum(numbers(keyed.column(self._feedback.hold_by)), 1))
         held = np.flatnonzero(self._draws(keys) < probabilities)
         counts = Counter(filtered=len(batch) - len(wanted), no_key=len(wanted) - len(keyed))
-        packed = Packed(counts + Counter(not_held=len(keyed) - len(held)), example_keys=keys[:3])
+        packed = Packed(counts + Counter(not_held=len(keyed) - len(held)), example_keys=keys[:3], traffic=wanted.times)
         for shard, rows in self._by_shard(keyed, keys, held):
             ids = _take(keyed.ids, rows) if self._feedback.on else None
             times, payloads = keyed.times[rows].tolist(), _take(keyed.payloads, rows)

@@ -83,7 +83,7 @@ class Joiner:
 
     def complete_until(self, time: object) -> list[Record]:
         """Declare that every label up to this time has been added, which closes the windows that end by then."""
-        self._clocks.complete = read_instant("time", time)
+        self._clocks.complete = read_instant("time", time) or self._clocks.complete
         return self._settle({})
 
     def _hold(self, packed: Packed, counts: Counter[str]) -> list[Record]:

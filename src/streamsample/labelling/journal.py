@@ -12,6 +12,7 @@ class Round(Struct):
     size: int
     threshold: float | None  # None if every event was picked
     events: int
+    weight_sum: float
     confidence_sum: float  # of production's confidence, over the events that had one
     confidence_count: int
     closed_at: int

@@ -13,6 +13,7 @@ from streamsample.records.values import Floats, Ints
 USUAL_ROUND_ITEMS = 20
 UNIFORM_SHARE = 0.1  # of the weight, so that confident mistakes still get seen
 SHARPNESS = 4
+_DOUBT = 0.005  # added to the variance that production claims; without it, an overconfident model ruins the measure
 _MEAN_MEMORY = 5000  # events
 
 
@@ -79,7 +80,7 @@ class Weigher:
 
     def log_weights(self, uncertainty: Floats, production_confidence: Floats) -> Floats:
         training = self._for_training(uncertainty**SHARPNESS)
-        measuring = self._for_measuring(np.sqrt(production_confidence * (1 - production_confidence)))
+        measuring = self._for_measuring(np.sqrt(production_confidence * (1 - production_confidence) + _DOUBT))
         mixed = (1 - self._measuring_share) * training + self._measuring_share * measuring
         return np.log(UNIFORM_SHARE + (1 - UNIFORM_SHARE) * mixed)
 

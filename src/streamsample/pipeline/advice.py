@@ -5,13 +5,19 @@ from collections.abc import Iterator, Mapping
 from streamsample.config.pipeline import Config
 from streamsample.config.tasks import Feedback
 from streamsample.joining import rules
-from streamsample.pipeline.status import Report
+from streamsample.pipeline.status import Report, status
 from streamsample.records import times
+from streamsample.store.shards import Store
 
 Advice = Iterator[tuple[str, str]]  # a subject that stays the same while the figures change, and the message
 _ENOUGH_LABELS = 20
 _FEW_MATCHES = 0.05
 _MEMORY_SHARE = 0.7  # of Redis's memory, for all joins together
+
+
+def advised_status(config: Config, store: Store) -> Report:
+    report = status(config, store)
+    return report | {"warnings": list(warnings(config, report).values())}
 
 
 def warnings(config: Config, report: Report) -> dict[str, str]:

@@ -60,7 +60,7 @@ def sample(
 ) -> list[SampleRow]:
     design = Design(name, session.config.sample(name), session.config.seed)
     if design.settings.rate is None:
-        rows = sample_rows.read(design, StoredSample(session.store, design).parts(), since, until, merge)
+        rows = sample_rows.read(design, StoredSample(session.store, design).parts(since, until), since, until, merge)
     else:
         own = (row for row in decoded(written(session, "samples"), SampleRow) if row.sample == name)
         rows = standing(own, session.store.generation(f"sample:{name}"))

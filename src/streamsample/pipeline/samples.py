@@ -1,7 +1,7 @@
 """A sample as the pipeline keeps it: reservoirs in Redis or, at a fixed rate, rows in the output."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, compress
+from itertools import compress
 
 import msgspec
 import numpy as np
@@ -11,6 +11,7 @@ from streamsample.joining.settlement import Change
 from streamsample.records.batch import Batch
 from streamsample.records.parsing import loads
 from streamsample.records.rows import ANSWER, FEEDBACK, LabelledRow, SampleRow, withdrawn
+from streamsample.records.times import is_between
 from streamsample.sampling.design import Design, Draw
 from streamsample.sampling.gate import Gate
 from streamsample.sampling.reservoir import Cell, Reservoir
@@ -56,8 +57,19 @@ class StoredSample:
                 outbox.send(commit, "samples", [withdrawn(row) for row in self._picked(draw) if row.id not in staying])
         self.offer(commit, offered)
 
-    def parts(self) -> Iterator[tuple[Cell, Reservoir]]:
-        return chain.from_iterable(stored.read(stored.cells()) for stored in self._reservoirs.values())
+    def windows(self) -> list[int]:
+        """The starts of those within retention, in order."""
+        starts = sorted({window for stored in self._reservoirs.values() for window, _ in stored.cells()})
+        return [start for start in starts if starts[-1] - start < (self.design.settings.kept_for() or 1)]
+
+    def parts(self, since: int | None = None, until: int | None = None) -> Iterator[tuple[Cell, Reservoir]]:
+        """The reservoirs that may hold events between two times."""
+        every = self.design.settings.every
+        wanted = {
+            start for start in self.windows() if not every or is_between(start, since and since - every + 1, until)
+        }
+        for stored in self._reservoirs.values():
+            yield from stored.read(cell for cell in stored.cells() if cell[0] in wanted)
 
     def rows_of(self, event_id: str) -> list[SampleRow]:
         """Reads only the windows that may have the event."""

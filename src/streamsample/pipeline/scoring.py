@@ -59,14 +59,14 @@ class Scoring:
         queue.candidates.offer(
             commit, self._gate, Draw.of(as_items, self._salt, log_weights, starts, [None] * len(batch))
         )
-        self._tally(commit, confidence, starts)
+        self._tally(commit, np.exp(log_weights), confidence, starts)
         self._flag(commit, items, scores, starts)
 
-    def _tally(self, commit: Commit, confidence: Floats, starts: Ints) -> None:
+    def _tally(self, commit: Commit, weights: Floats, confidence: Floats, starts: Ints) -> None:
         rounds, places = np.unique(starts, return_inverse=True)
-        sums = (np.bincount(places, weights).tolist() for weights in (None, np.nan_to_num(confidence), confidence >= 0))
-        for start, events, total, count in zip(rounds.tolist(), *sums, strict=True):
-            self._desk.queue.add_to_tally(commit, start, Tally(events, total, int(count)))
+        summed = None, weights, np.nan_to_num(confidence), confidence >= 0
+        for start, *sums in zip(rounds.tolist(), *(np.bincount(places, own).tolist() for own in summed), strict=True):
+            self._desk.queue.add_to_tally(commit, start, Tally(*sums))
 
     def _flag(self, commit: Commit, items: "Items", scores: Scores, starts: Ints) -> None:
         settings = self._desk.settings

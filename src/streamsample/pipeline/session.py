@@ -26,7 +26,7 @@ class Session:
 def open_session(config: Config) -> Iterator[Session]:
     with connect(config) as store, ExitStack() as stack:
         kafka = stack.enter_context(closing(open_client(config.kafka))) if config.kafka else None
-        yield Session(config, store, _output(config, kafka), kafka)
+        yield Session(config, store, stack.enter_context(closing(_output(config, kafka))), kafka)
 
 
 def _output(config: Config, kafka: Client | None) -> Output:

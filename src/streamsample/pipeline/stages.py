@@ -8,7 +8,7 @@ from streamsample.joining.rules import WAITING
 from streamsample.pipeline.samples import StoredSample
 from streamsample.records.batch import Batch
 from streamsample.records.decoder import Decoded, Decoder
-from streamsample.store import outbox
+from streamsample.store import charts, outbox
 from streamsample.store.joins import JoinShard
 from streamsample.store.positions import Track
 from streamsample.store.shards import Commit, Store
@@ -35,6 +35,8 @@ class Ledger:
         track = self.tracks[0]
         commit = commits[track]
         commit.count(track.stage, decoded.counts)
+        if track.stage == "events":
+            charts.count_hours(commit, track, decoded.batch.times)
         outbox.send(commit, "dead", decoded.dead)
         if decoded.dead:
             track.note(commit, {"dead": decoded.dead[-1].reason})
@@ -70,5 +72,7 @@ class Holding:
                 commit.count(track.stage, {WAITING: packed.held[number]})
             if number == 0:
                 commit.count(track.stage, packed.counts)
+                if packed.traffic is not None:
+                    charts.count_hours(commit, track, packed.traffic)
                 if packed.example_keys:
                     track.note(commit, {"examples": ", ".join(key[:60] for key in packed.example_keys)})

@@ -10,7 +10,7 @@ from streamsample.joining.clocks import NEVER, Position
 from streamsample.joining.intake import Intake
 from streamsample.labelling.rounds import Schedule
 from streamsample.records import times
-from streamsample.store import outbox, workers
+from streamsample.store import charts, outbox, workers
 from streamsample.store.joins import JoinShard
 from streamsample.store.positions import Track
 from streamsample.store.queues import QueueStore
@@ -44,6 +44,13 @@ def status(config: Config, store: Store) -> Report:
         "workers": {name: heartbeat.trouble or "running" for name, heartbeat in workers.running(store).items()},
         "memory": {"used": facts.used_bytes, "limit": facts.limit_bytes},
     }
+
+
+def take_reading(store: Store, report: Report) -> None:
+    """Keeps the lag and the queues' depth, for the dashboard to plot."""
+    lag = {name: source["lag"] for name, source in report["sources"].items()}
+    depth = {name: task["queue"]["open"] for name, task in report["tasks"].items() if task["queue"]}
+    charts.add_reading(store, now := times.now(), {"time": times.iso(now), "lag": lag, "open": depth})
 
 
 def _is_balanced(config: Config, store: Store) -> bool | None:
@@ -132,7 +139,7 @@ def _join(store: Store, intake: Intake) -> Report:
 def queue_status(config: Config, store: Store, name: str) -> Report:
     queue = QueueStore(store, name, config.queue(name))
     schedule = Schedule.of(config.queue(name), config.events.is_row_ordered())
-    counts, open_items = _counts(store, queue.track.stage), queue.open_count()
+    counts, open_items = _counts(store, queue.track.stage), queue.depth()[0]
     events = {outcome: counts.pop(outcome) for outcome in ("scored", "filtered", "too_late") if outcome in counts}
     next_close = next(
         (

@@ -16,9 +16,9 @@ from streamsample.pipeline.desk import Desk
 from streamsample.pipeline.feed import Feed, Pace
 from streamsample.pipeline.session import Session
 from streamsample.pipeline.settling import Settler
-from streamsample.pipeline.status import status
+from streamsample.pipeline.status import status, take_reading
 from streamsample.records import times
-from streamsample.store import outbox, workers
+from streamsample.store import charts, outbox, workers
 from streamsample.store.connection import redis_errors
 from streamsample.store.shards import Commit
 from streamsample.transport.base import Partition
@@ -159,12 +159,14 @@ class Worker:
         self._output.expire()
         for track in (track for feed in self.feeds for track in feed.stored()):
             track.write_off(times.now() - self._config.output.dead_retention)
+            charts.forget_hours(track)
 
     def _chores(self) -> None:
         self._next_chores = time.monotonic() + _CHORES_S
         self._expire()
         if not self._only_files:  # a run on files ends with the same advice
-            current = warnings(self._config, status(self._config, self._store))
+            take_reading(self._store, report := status(self._config, self._store))
+            current = warnings(self._config, report)
             for subject in current.keys() - self._warned:
                 log.warning("%s", current[subject])
             self._warned = set(current)

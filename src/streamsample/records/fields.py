@@ -54,6 +54,17 @@ def column(records: Sequence[Record], field: str) -> list[Any]:
     return [lookup(record, field) for record in records]
 
 
+def flattened(table: Mapping[str, Any]) -> Record:
+    """With the objects within it spread over dotted keys."""
+    flat: Record = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}.{path}": inner for path, inner in flattened(value).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
 def matching(records: Sequence[Record], where: Mapping[str, frozenset[str]]) -> Mask:
     mask = np.ones(len(records), np.bool_)
     for field, wanted in where.items():

@@ -33,6 +33,7 @@ class Progress(msgspec.Struct, frozen=True):
 
 class Tally(NamedTuple):
     events: int
+    weight_sum: float
     confidence_sum: float
     confidence_count: int
 
@@ -69,8 +70,8 @@ class QueueStore:
 
     def tally(self, start: int) -> Tally:
         stored = self._client.hmget(self._key("tallies"), [f"{start}:{name}" for name in Tally._fields])
-        events, total, count = (float(value or 0) for value in stored)
-        return Tally(round(events), total, round(count))
+        events, weight, confidence, count = (float(value or 0) for value in stored)
+        return Tally(round(events), weight, confidence, round(count))
 
     def drop_rounds(self, starts: Collection[int], before: int) -> None:
         commit = Commit(self.shard)
@@ -117,8 +118,12 @@ class QueueStore:
         while self.shard.run("expire_items", [*self._keys, self._key("answers")], [self._overlap, now, _PAGE]) == _PAGE:
             pass
 
-    def open_count(self) -> int:
-        return int(self._client.zcard(self._key("open")))
+    def depth(self) -> tuple[int, int]:
+        """How many items are open, and how many people have closed."""
+        size, done = self.shard.read(
+            ("ZCARD", self._key("open")), ("HMGET", self._key("counts"), "answered", "skipped")
+        )
+        return size, sum(int(count or 0) for count in done)
 
     def leased_count(self) -> int:
         """Of the open items, those with no free seat."""

@@ -47,14 +47,17 @@ class Source(Protocol):
     def close(self) -> None: ...
 
 
+Bookmark = dict[object, int]
+
+
 class Output(Protocol):
     """Append-only channels of JSON rows."""
 
     def write(self, channel: Channel, lines: bytes) -> None:
         """Returns once the rows are durable."""
 
-    def read(self, channel: Channel) -> Iterator[bytes]:
-        """Every row written so far."""
+    def read(self, channel: Channel, bookmark: Bookmark | None = None) -> Iterator[bytes]:
+        """Every row written so far, or since the bookmark, which moves on once they have all been taken."""
 
     def journal_after(self, offset: int) -> tuple[list[bytes], int]:
         """The journal's next rows in their one order, and the offset after them."""
@@ -64,3 +67,5 @@ class Output(Protocol):
 
     def expire(self) -> None:
         """Let go of the rows that are past their retention."""
+
+    def close(self) -> None: ...

@@ -6,6 +6,7 @@ import mmap
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import get_args
 
@@ -13,6 +14,7 @@ from streamsample.config.sources import Outputs
 from streamsample.errors import InputError
 from streamsample.records import times
 from streamsample.records.rows import Channel
+from streamsample.transport.base import Bookmark
 
 _JOURNAL_STEP_BYTES = 500_000
 _SEGMENTS = 10  # per retention, which rows therefore outlive by a tenth at most
@@ -75,13 +77,22 @@ class FileOutput:
             if not size:
                 os.fsync(folder)
 
-    def read(self, channel: Channel) -> Iterator[bytes]:
+    def read(self, channel: Channel, bookmark: Bookmark | None = None) -> Iterator[bytes]:
+        bookmark = Bookmark() if bookmark is None else bookmark
         if not self._folder.exists():
             return
         with ExitStack() as stack:
             with self._locked():
                 files = [stack.enter_context(path.open("rb")) for path in self._files(channel)]
-            yield from (line for file in files for line in file if line.endswith(b"\n"))
+            places = Bookmark()
+            for file in files:
+                name = os.fstat(file.fileno()).st_ino, hash(file.readline())  # which outlives its becoming a segment
+                places[name] = file.seek(bookmark.get(name, 0))
+                for line in takewhile(lambda line: line.endswith(b"\n"), file):
+                    places[name] += len(line)
+                    yield line
+            bookmark.clear()
+            bookmark.update(places)
 
     def journal_after(self, offset: int) -> tuple[list[bytes], int]:
         path = self._file("journal")
@@ -102,6 +113,9 @@ class FileOutput:
                     for path in self._files(channel):
                         if _written(path) < times.now() - kept_for:
                             path.unlink()
+
+    def close(self) -> None:
+        """No file stays open."""
 
 
 def _written(path: Path) -> int:

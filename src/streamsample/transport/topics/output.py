@@ -1,20 +1,22 @@
 """Output as Kafka topics, one per channel, with each row keyed by its id."""
 
 import logging
+import sys
 import time
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Generator, Iterator
 
 import msgspec
 
 from streamsample.config.sources import Outputs
 from streamsample.errors import UnavailableError
+from streamsample.records.batch import Chunk
 from streamsample.records.rows import Channel
-from streamsample.transport.base import Partition
+from streamsample.transport.base import Bookmark, Partition
 from streamsample.transport.topics.client import MAX_ROW_BYTES, TIMEOUT_S, Client, read_ranges
 from streamsample.transport.topics.source import checked_offset
 
 log = logging.getLogger(__name__)
+_JOURNAL_STEP = 1000
 
 
 class _Keyed(msgspec.Struct):
@@ -28,6 +30,8 @@ class KafkaOutput:
     def __init__(self, client: Client, settings: Outputs) -> None:
         self._client, self._settings = client, settings
         self._existing: set[str] = set()
+        self._journal: Generator[Chunk, None, None] | None = None
+        self._last_chunk: Chunk | None = None
 
     def describe(self, channel: Channel) -> str:
         return f"{self._settings.topic}" if channel == "labelled" else f"{self._settings.topic}.{channel}"
@@ -37,23 +41,36 @@ class KafkaOutput:
         rows = ((_decode_keyed(row).id.encode(), row) for row in lines.splitlines())
         self._client.send(self._create(channel), rows, 0 if channel == "journal" else None)
 
-    def read(self, channel: Channel) -> Iterator[bytes]:
+    def read(self, channel: Channel, bookmark: Bookmark | None = None) -> Iterator[bytes]:
         if not (partitions := self._client.partitions(self.describe(channel))):
             return
-        firsts = self._client.firsts(partitions)
-        if (deleted := sum(firsts.values())) and self._settings.kept_for(channel) is None:
+        bookmark, firsts = Bookmark() if bookmark is None else bookmark, self._client.firsts(partitions)
+        if (deleted := sum(firsts.values())) and not bookmark and self._settings.kept_for(channel) is None:
             log.warning("Kafka has deleted the oldest %d rows of %s", deleted, self.describe(channel))
-        for chunk in read_ranges(self._client, firsts, self._client.ends(partitions)):
+        starts = {partition: max(first, bookmark.get(partition, 0)) for partition, first in firsts.items()}
+        for chunk in read_ranges(self._client, starts, self._client.ends(partitions)):
             yield from filter(None, chunk.values)
+            bookmark[Partition(chunk.stream, chunk.partition)] = chunk.stop
 
     def journal_after(self, offset: int) -> tuple[list[bytes], int]:
+        """One consumer stays open and reads straight on, since an annotator waits for this."""
         journal = Partition(self._create("journal"), 0)
-        if (ends := self._client.ends([journal]))[journal] == offset:
+        if (end := self._client.ends([journal])[journal]) == offset:
             return [], offset
-        start = checked_offset(self._client, journal, offset)
-        with closing(read_ranges(self._client, {journal: start}, ends)) as chunks:
-            chunk = next(chunks).first(1000)
-        return list(filter(None, chunk.values)), chunk.stop
+        chunk, self._last_chunk = self._last_chunk, None  # until this call has succeeded
+        if chunk is None or not chunk.start <= offset <= min(end, chunk.stop + _JOURNAL_STEP) or end < chunk.stop:
+            self.close()
+            start = checked_offset(self._client, journal, offset)
+            self._journal = read_ranges(self._client, {journal: start}, {journal: sys.maxsize})
+            chunk = next(self._journal)
+        while chunk.stop <= offset and self._journal:
+            chunk = next(self._journal)
+        self._last_chunk, wanted = chunk, chunk.between(offset, chunk.stop).first(_JOURNAL_STEP)
+        return list(filter(None, wanted.values)), wanted.stop
+
+    def close(self) -> None:
+        if self._journal:
+            self._journal.close()
 
     def expire(self) -> None:
         """The broker does that."""

@@ -1,0 +1,1 @@
+"""Figures with intervals, from rows that each know their weight."""

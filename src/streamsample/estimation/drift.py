@@ -1,0 +1,80 @@
+"""Whether the fields of two weighted samples are distributed alike."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from streamsample.estimation.quality import Figures
+from streamsample.records.fields import flattened
+from streamsample.records.values import Floats, Ints, Mask, Record, number, numbers, texts
+
+FALSE_ALARMS = 0.01  # for all of a sample's fields together
+LEAST_DISTANCE = 0.1
+_MAX_FIELDS, _BINS, _LEAST_EXPECTED = 200, 10, 5
+_MISSING, _OTHER = "(missing)", "(other)"
+
+
+def drift(records: Sequence[Record], weights: Floats, is_current: Mask, ignored: Collection[str] = ()) -> list[Figures]:
+    """Per field, the furthest moved first. One is flagged if it has moved both beyond doubt and enough to matter."""
+    flat = list(map(flattened, records))
+    names = Counter(name for record in flat for name in record if name not in ignored)
+    found = []
+    for name, _ in names.most_common(_MAX_FIELDS):
+        kind, bins, places = _binned([record.get(name) for record in flat])
+        sides = [(places[own], weights[own]) for own in (~is_current, is_current)]
+        reference, current = (np.bincount(at, w, len(bins)) / w.sum() for at, w in sides)
+        found.append(
+            {
+                "field": name,
+                "kind": kind,
+                "bins": bins,
+                "reference": reference.tolist(),
+                "current": current.tolist(),
+                "distance": float(np.abs(reference - current).sum() / 2),  # the share that would have to move
+                "p_value": _p_value(sides, reference, current),
+            }
+        )
+    for field in found:
+        field["drifted"] = field["p_value"] < FALSE_ALARMS / len(found) and field["distance"] >= LEAST_DISTANCE
+    return sorted(found, key=lambda field: (not field["drifted"], -field["distance"]))
+
+
+def _binned(values: list[Any]) -> tuple[str, list[str], Ints]:
+    """The kind of field, the names of its bins, and each value's bin. Free text and lists go by their length."""
+    spelled = texts(values)
+    counts = Counter(value for value in spelled if value is not None)
+    common = [value for value, count in counts.most_common(_BINS) if count > 1]
+    is_numeric = not any(np.isnan(number(value)) for value in counts)
+    if len(counts) <= _BINS or (not is_numeric and sum(map(counts.__getitem__, common)) > counts.total() / 4):
+        kind, names = "category", list(counts) if len(counts) <= _BINS else [*common, _OTHER]
+        names.sort(key=number if is_numeric else lambda name: -counts[name])
+        index = {name: at for at, name in enumerate(names)}
+        places = np.array([len(names) if value is None else index.get(value, len(names) - 1) for value in spelled])
+    else:
+        lengths = (
+            len(value) if isinstance(value, list) else own and len(own)
+            for value, own in zip(values, spelled, strict=True)
+        )
+        kind, amounts = ("number", numbers(values)) if is_numeric else ("length", numbers(list(lengths)))
+        edges = np.unique(np.nanquantile(amounts, np.arange(1, _BINS) / _BINS, method="lower"))
+        names = [*(f"≤ {edge:.4g}" for edge in edges), f"> {edges[-1]:.4g}"]
+        places = np.where(np.isnan(amounts), len(names), np.searchsorted(edges, amounts))
+    return kind, [name[:60] for name in names] + [_MISSING] * (None in spelled or len(names) in places), places
+
+
+def _p_value(sides: list[tuple[Ints, Floats]], reference: Floats, current: Floats) -> float:
+    """Each bin's difference against its variance under the weights, as a chi-squared; thin bins are left out."""
+    places, weights = (np.concatenate(column) for column in zip(*((at, w / w.sum()) for at, w in sides), strict=True))
+    sizes = [w.sum() ** 2 / (w**2).sum() for _, w in sides]
+    pooled = (sizes[0] * reference + sizes[1] * current) / sum(sizes)
+    inside, squares = np.bincount(places, weights**2, len(pooled)), (weights**2).sum()
+    # A field that decides the weights has bins far noisier than the sample's effective size says.
+    variance = np.maximum(inside * (1 - pooled) ** 2 + (squares - inside) * pooled**2, squares * pooled * (1 - pooled))
+    usable = (pooled * min(sizes) >= _LEAST_EXPECTED) & (pooled < 1 - 1e-9)
+    if not usable.any():
+        return 1.0
+    statistic = ((reference - current)[usable] ** 2 * (1 - pooled[usable]) / variance[usable]).sum()
+    return float(special.chdtrc(max(1, usable.sum() - int(usable[pooled > 0].all())), statistic))

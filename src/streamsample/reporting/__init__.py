@@ -1,0 +1,1 @@
+"""Gathers what the pipeline has made into reports, for `report` and the dashboard."""

@@ -1,0 +1,45 @@
+"""Traffic, lag and labelling over time."""
+
+from collections import Counter, defaultdict
+
+from streamsample.estimation.quality import Figures
+from streamsample.labelling.votes import standing
+from streamsample.pipeline.session import Session
+from streamsample.records import times
+from streamsample.reporting.casework import Casework
+from streamsample.store import charts
+from streamsample.store.positions import Track
+
+_MOST_HOURS, _DAYS = 14 * 24, 60
+
+
+def activity(session: Session) -> Figures:
+    hours = {} if session.config.events.is_row_ordered() else charts.hours(Track("events", session.store.home))
+    step = times.HOUR if not hours or max(hours) - min(hours) < _MOST_HOURS * times.HOUR else times.DAY
+    traffic: Counter[int] = Counter()
+    for start, count in hours.items():
+        traffic[start - start % step] += count
+    return {
+        "step_seconds": step / times.SECOND,
+        "traffic": [{"start": times.iso(start), "events": count} for start, count in traffic.items()],
+        "readings": charts.readings(session.store, times.now() - times.DAY),
+    }
+
+
+def spending(case: Casework) -> Figures:
+    """Items by the day of their round, and what has become of them."""
+    case.catch_up()
+    budget, natural = case.session.config.queue(case.name).budget, case.natural_labels()
+    days: dict[str, Counter[str]] = defaultdict(lambda: Counter(picked=0, answered=0, skipped=0, by_feedback=0))
+    for start, picks in sorted(case.logbook.rounds.items()):
+        day = days[times.iso(start - start % times.DAY)]
+        for pick in picks:
+            votes = standing(case.logbook.answers[pick.id].votes) if pick.id in case.logbook.answers else []
+            is_answered = any(vote.label is not None for vote in votes)
+            by_feedback = not is_answered and pick.id in natural
+            day.update(picked=1, answered=int(is_answered), by_feedback=int(by_feedback))
+            day["skipped"] += bool(votes) and not is_answered and not by_feedback
+    return {
+        "budget_a_day": budget.items * times.DAY / budget.period,
+        "days": [{"start": start, **counts} for start, counts in days.items()][-_DAYS:],
+    }

@@ -1,0 +1,182 @@
+"""The routes that annotators use."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, HTTPException
+from msgspec import to_builtins
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from streamsample.errors import RecordError
+from streamsample.labelling.cards import guesses, shown_fields
+from streamsample.labelling.votes import standing
+from streamsample.pipeline.status import queue_status
+from streamsample.records import times
+from streamsample.records.batch import MAX_ID_LENGTH
+from streamsample.records.labels import LabelReader
+from streamsample.records.rows import Vote
+from streamsample.records.values import Label, shown
+from streamsample.web.guard import Visiting, Visitor
+from streamsample.web.office import AtOffice, Office
+
+router = APIRouter(prefix="/api", tags=["Labelling"])
+Action = Literal["answer", "correct", "skip", "undo"]
+
+
+class Annotator(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    annotator: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)] | None = Field(
+        None, description="Required where there are no tokens. With a token, its name is the annotator."
+    )
+
+
+class Claim(Annotator):
+    count: int = Field(1, ge=1, le=100, description="How many items to hold at once.")
+    guess: bool = Field(False, description="Also give the models' guesses, which sway people.")
+
+
+class AboutItem(Annotator):
+    id: str = Field(min_length=1, max_length=MAX_ID_LENGTH)
+
+
+class Answer(AboutItem):
+    label: Label = Field(description="One of the task's classes, or a number.")
+
+
+class Guess(BaseModel):
+    by: str = Field(description='"production", or the version of the online model.')
+    label: Label
+    confidence: float | None
+
+
+class ShownField(BaseModel):
+    name: str
+    value: Any
+    is_image: bool = Field(description="Whether the value is an image's URL, or a list of them.")
+
+
+class Item(BaseModel):
+    id: str
+    time: str
+    fields: list[ShownField]
+    guesses: list[Guess] | None
+
+
+class Claimed(BaseModel):
+    items: list[Item]
+    why_empty: str | None
+    lease_seconds: float
+    open: int = Field(description="Items that still need an answer.")
+    done: int = Field(description="Items that people have answered or skipped.")
+
+
+class Receipt(BaseModel):
+    recorded: bool = Field(description="False if the annotator had already said so.")
+
+
+@router.get("/pipeline")
+async def pipeline(office: AtOffice, visitor: Visiting) -> dict[str, Any]:
+    """The tasks and samples, and who the token says that you are."""
+    config = office.config
+    tasks = [
+        {
+            "name": name,
+            "classes": task.classes,
+            "has_feedback": bool(task.feedback),
+            "queue": task.queue and task.queue.model_dump(include={"instructions", "overlap", "goal"}),
+        }
+        for name, task in config.tasks.items()
+    ]
+    found = {"name": config.name, "annotator": visitor.name, "may_read": visitor.may_read, "tasks": tasks}
+    return found | {"samples": list(config.samples), "has_times": not config.events.is_row_ordered()}
+
+
+@router.post("/tasks/{task}/claim")
+def claim(task: str, body: Claim, office: AtOffice, visitor: Visiting) -> Claimed:
+    """The items that you hold, topped up to `count`. Each claim renews your lease on them."""
+    config, desk = office.config, office.clerk(task).desk
+    if (annotator := _name(body, visitor)) in config.tasks[task].exclude:
+        raise HTTPException(403, f"{annotator} is excluded from this task")
+    items = [
+        {
+            "id": item.id,
+            "time": item.time,
+            "fields": [
+                {"name": name, "value": value, "is_image": name in desk.settings.images}
+                for name, value in shown_fields(config, item).items()
+            ],
+            "guesses": to_builtins(guesses(config, item)) if body.guess else None,
+        }
+        for item in desk.queue.claim(annotator, body.count)
+    ]
+    open_items, done = desk.queue.depth()
+    found = {"items": items, "why_empty": None if items else _why_empty(office, task), "open": open_items, "done": done}
+    return Claimed.model_validate(found | {"lease_seconds": desk.settings.lease / times.SECOND})
+
+
+@router.post("/tasks/{task}/answer")
+def answer(task: str, body: Answer, office: AtOffice, visitor: Visiting) -> Receipt:
+    """Label an item. The answer is in the journal before this returns. Sending it twice does no harm."""
+    return _vote(office, task, body, visitor, "answer", _label(office, task, body))
+
+
+@router.post("/tasks/{task}/skip")
+def skip(task: str, body: AboutItem, office: AtOffice, visitor: Visiting) -> Receipt:
+    """Say that you cannot tell. It uses up your place on the item, and widens the report's intervals."""
+    return _vote(office, task, body, visitor, "skip")
+
+
+@router.post("/tasks/{task}/undo")
+def undo(task: str, body: AboutItem, office: AtOffice, visitor: Visiting) -> Receipt:
+    """Take back your answer or skip. Your next claim gives that item first."""
+    return _vote(office, task, body, visitor, "undo")
+
+
+@router.post("/tasks/{task}/correct")
+def correct(task: str, body: Answer, office: AtOffice, visitor: Visiting) -> Receipt:
+    """Replace your own answer or, on an item that you have not answered, overrule everyone else's."""
+    earlier = office.clerk(task).desk.queue.answers([body.id]).get(body.id)
+    votes = standing(earlier.votes if earlier else [])
+    is_own = any(vote.annotator == _name(body, visitor) and vote.action != "correct" for vote in votes)
+    if not votes:
+        raise HTTPException(409, f"{shown(body.id)} has no answer to correct, or has expired")
+    if not is_own and not visitor.may_read:
+        raise HTTPException(403, "this token can correct only its own answers")
+    return _vote(office, task, body, visitor, "answer" if is_own else "correct", _label(office, task, body))
+
+
+@router.post("/tasks/{task}/release", status_code=204)
+def release(task: str, body: Annotator, office: AtOffice, visitor: Visiting) -> None:
+    """Give back the items that you hold, without waiting for the lease to end."""
+    office.clerk(task).desk.queue.release(_name(body, visitor))
+
+
+def _name(body: Annotator, visitor: Visitor) -> str:
+    if name := visitor.name or body.annotator:
+        return name
+    raise HTTPException(422, "annotator is required")
+
+
+def _label(office: Office, task: str, body: Answer) -> Label:
+    try:
+        return LabelReader(office.config.task(task).classes)(body.label)
+    except RecordError as error:
+        raise HTTPException(422, f"label = {shown(body.label)} {error}") from None
+
+
+def _vote(
+    office: Office, task: str, body: AboutItem, by: Visitor, action: Action, label: Label | None = None
+) -> Receipt:
+    fate = office.clerk(task).record_one((body.id, Vote(action, label, _name(body, by), "api", times.iso(times.now()))))
+    if fate == "no_such_item":
+        raise HTTPException(
+            404, f"{shown(body.id)} is not in the queue; if it has expired, `streamsample label` takes it"
+        )
+    return Receipt(recorded=fate == "recorded")
+
+
+def _why_empty(office: Office, task: str) -> str:
+    queue = queue_status(office.config, office.store, task)
+    if not queue["open"]:
+        return str(queue["why_empty"])
+    reasons = {"leased to others": queue["leased"], "waiting for other annotators": queue["open"] - queue["leased"]}
+    return "the open items are " + " or ".join(f"{reason} ({count:,})" for reason, count in reasons.items() if count)
