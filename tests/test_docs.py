@@ -20,6 +20,8 @@ def test_the_documented_settings_are_the_real_ones():
         servers.Kafka,
         servers.Redis,
         servers.Monitoring,
+        servers.Serve,
+        servers.LabelStudio,
         sources.Outputs,
         sources.Events,
         samples.Sample,

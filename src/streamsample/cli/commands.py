@@ -112,15 +112,14 @@ def serve(args: Namespace) -> int:
 
 def report(args: Namespace) -> int:
     from streamsample.cli.render_report import render_report
+    from streamsample.estimation.breakdown import Question
     from streamsample.reporting import report as reports
     from streamsample.reporting.casework import Casework
 
     span = read_instant("--since", args.since), read_instant("--until", args.until)
     every, window = read_duration("--every", args.every), read_duration("--window", args.window)
     with _verified(args) as session:
-        found = reports.report(
-            Casework(session, args.task, args.by), reports.Question(*span, every, args.precision, window)
-        )
+        found = reports.report(Casework(session, args.task, args.by), Question(*span, every, args.precision, window))
     print(json.dumps(found, indent=2) if args.json else render_report(found))
     return 0
 

@@ -20,14 +20,14 @@ from streamsample.records.values import Floats, Ints
 _POINTS = 50  # spaced by recall, and as many again by the false positive rate
 
 
-def curve(rows: Evidence, column: int, target: int, wanted_precision: float) -> Figures:
+def curve(rows: Evidence, is_erratic: bool, column: int, target: int, wanted_precision: float) -> Figures:
     """ROC and precision-recall points from the highest threshold down. A score at a threshold counts as above it."""
     rows = rows[~np.isnan(rows["scores"][:, column])]
     negated, places = np.unique(-rows["scores"][:, column], return_inverse=True)
     is_known, is_positive = ~np.isnan(rows["label"]), rows["label"] == target
     if not is_positive.any():
         return {"auc": estimate(np.nan, np.nan, np.nan), "points": [], "wanted": None}
-    each = sums(rows["weight"], ~is_known)
+    each = sums(rows["weight"], ~is_known, is_erratic)
     positives, negatives, above = (
         np.column_stack([np.bincount(places, part * kind).cumsum() for part in each.T])
         for kind in (is_positive, is_known & ~is_positive, True)

@@ -27,7 +27,7 @@ class Columns:
     """Turns one task's events and labels into evidence. Classes become their index, and `by`'s values a code."""
 
     def __init__(self, task: Task, by: str | None = None) -> None:
-        self._task, self._by = task, by
+        self.task, self.by = task, by
         self.groups: dict[str | None, int] = {OTHER_GROUPS: 0}
         self.fields = [*task.production_fields(), *filter(None, [by])]
         count = len(task.classes or ()) if production_probabilities(task, []) is not None else 0
@@ -42,15 +42,15 @@ class Columns:
 
     def evidence(self, records: Sequence[Record], labels: Sequence[Label | None], **given: Any) -> Evidence:
         """A label that is None, or no longer a class, is unknown."""
-        rows, task = np.zeros(len(records), self.dtype), self._task
+        rows, task = np.zeros(len(records), self.dtype), self.task
         indexes = {name: float(index) for index, name in enumerate(task.classes or ())}
         rows["label"] = numbers([indexes.get(label, np.nan) for label in labels] if indexes else labels)  # type: ignore[arg-type]
         rows["prediction"] = production_predictions(task, records)
         rows["confidence"] = production_scores(task, records)[0]
         if self.curves and (probabilities := production_probabilities(task, records)) is not None:
             rows["scores"] = probabilities[:, self.curves]
-        if self._by:
-            rows["group"] = list(map(self._code, texts(fields.column(records, self._by))))
+        if self.by:
+            rows["group"] = list(map(self._code, texts(fields.column(records, self.by))))
         for name, column in given.items():
             rows[name] = column
         return rows

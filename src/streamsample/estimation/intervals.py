@@ -35,9 +35,13 @@ def estimate(value: Any, low: Any, high: Any) -> Estimate:
     return Estimate(estimate=float(value), low=finite(np.minimum(low, value)), high=finite(np.maximum(high, value)))
 
 
-def sums(weights: Floats, is_unknown: Mask) -> Sums:
-    """One set per row. An unknown row is in the sample, but has no label."""
-    known = [np.ones(len(weights)), weights, weights**2, weights**_LARGE, weights ** (_LARGE + 1)]
+def sums(weights: Floats, is_unknown: Mask, is_erratic: bool = False) -> Sums:
+    """One set per row. An unknown row is in the sample, but has no label.
+
+    Weights that the online model had a say in are erratic: any set may have missed a heavy row, whatever its own weigh.
+    """
+    usual = np.full_like(weights, large_weight(weights)) if is_erratic and len(weights) else weights
+    known = [np.ones(len(weights)), weights, weights**2, usual**_LARGE, usual ** (_LARGE + 1)]
     return np.column_stack([*known, weights * is_unknown, weights**2 * is_unknown])
 
 
@@ -73,7 +77,8 @@ def lower_bound(share: Any, variance: Any, one_more: Any) -> Floats:
     """`one_more` is the supposed row's weight, as a share of the sample's."""
     with np.errstate(divide="ignore", invalid="ignore"):
         diluted = share / (1 + one_more)
-        size = diluted * (1 - diluted) * (1 + one_more) ** 2 / (variance + (one_more * diluted) ** 2)
+        widened = (variance + one_more * (share - diluted) ** 2 + (one_more * diluted) ** 2) / (1 + one_more) ** 2
+        size = diluted * (1 - diluted) / widened
         return np.where(share > 1e-12, special.betaincinv(diluted * size, (1 - diluted) * size, _TAIL), 0.0)
 
 

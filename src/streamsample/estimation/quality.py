@@ -14,7 +14,7 @@ from streamsample.records.values import Floats, Label, Mask
 Figures = dict[str, Any]
 
 
-def quality(task: Task, rows: Evidence, control: Floats | None = None) -> Figures:
+def quality(task: Task, rows: Evidence, is_erratic: bool, control: Floats | None = None) -> Figures:
     is_known, is_predicted = ~np.isnan(rows["label"]), ~np.isnan(rows["prediction"])
     counts = {"labels": int(is_known.sum()), "unanswered": int((~is_known).sum())}
     if not task.classes:
@@ -25,12 +25,13 @@ def quality(task: Task, rows: Evidence, control: Floats | None = None) -> Figure
     hits = np.where(is_known, rows["label"] == rows["prediction"], np.nan)
     foretold = np.zeros(len(rows)) if control is None else control
     accuracy = controlled_share(hits[is_predicted], rows["weight"][is_predicted], foretold[is_predicted])
-    return counts | {"accuracy": accuracy, "classes": _per_class(task.classes, rows, is_known, is_predicted)}
+    each = sums(rows["weight"], ~is_known, is_erratic)
+    return counts | {"accuracy": accuracy, "classes": _per_class(task.classes, rows, each, is_known, is_predicted)}
 
 
-def _per_class(classes: Sequence[Label], rows: Evidence, is_known: Mask, is_predicted: Mask) -> list[Figures]:
-    each = sums(rows["weight"], ~is_known)
-
+def _per_class(
+    classes: Sequence[Label], rows: Evidence, each: Sums, is_known: Mask, is_predicted: Mask
+) -> list[Figures]:
     def by(column: str, wanted: Mask) -> Sums:
         places = rows[column][wanted].astype(np.int64)
         return np.column_stack([np.bincount(places, part, len(classes)) for part in each[wanted].T])

@@ -21,6 +21,7 @@ class Casework:
     def __init__(self, session: Session, name: str, by: str | None = None) -> None:
         self.session, self.name, self.by = session, name, by
         self.task = session.config.task(name)
+        self.has_times = not session.config.events.is_row_ordered()
         self.columns = Columns(self.task, by)
         self._start(0)
 
@@ -62,6 +63,6 @@ class Casework:
 
     def _open_from(self) -> str:
         """The time of the earliest event that a round may still pick."""
-        if not self.task.queue or not self.logbook.rounds or self.session.config.events.is_row_ordered():
+        if not self.task.queue or not self.logbook.rounds or not self.has_times:
             return ""
         return times.iso(Schedule.of(self.task.queue).earliest_welcome(max(self.logbook.rounds)))

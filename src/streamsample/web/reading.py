@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, Query, Response
 
 from streamsample.config.base import read_duration, read_instant
 from streamsample.errors import InputError
+from streamsample.estimation.breakdown import Question
 from streamsample.pipeline import results
 from streamsample.pipeline.advice import advised_status
 from streamsample.records.fields import is_within
@@ -50,7 +51,7 @@ def report(
     if by and any(is_within(by, field) or is_within(field, by) for field in office.config.hidden_fields()):
         raise InputError(f'by = "{by}" would show a field that is masked')
     span = read_instant("since", since), read_instant("until", until)
-    question = reports.Question(*span, read_duration("every", every), precision, read_duration("window", window))
+    question = Question(*span, read_duration("every", every), precision, read_duration("window", window))
     with office.reading():
         return reports.report(office.casework(task, by or None), question)
 

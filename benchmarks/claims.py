@@ -1,0 +1,71 @@
+"""Eight annotators claim and answer without a pause, over HTTP, with 100,000 items open.
+
+python -m benchmarks.claims
+"""
+
+import http.client
+import json
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from tests.support.project import T0, Project, answers
+from tests.support.servers import free_port, kafka_server, redis_server, wait_for
+
+ITEMS, ANNOTATORS, EACH, OVERLAP = 100_000, 8, 500, 2
+
+
+def annotate(port, name):
+    connection, seconds, ids = http.client.HTTPConnection("127.0.0.1", port), {"claim": [], "answer": []}, []
+
+    def post(verb, **body):
+        start = time.perf_counter()
+        text = json.dumps({"annotator": name, **body}).encode()
+        connection.request("POST", f"/api/tasks/t/{verb}", text, {"Content-Type": "application/json"})
+        response = connection.getresponse()
+        found = json.load(response)
+        assert response.status == 200, found
+        seconds[verb].append(time.perf_counter() - start)
+        return found
+
+    for _ in range(EACH):
+        ids.append(post("claim")["items"][0]["id"])
+        assert post("answer", id=ids[-1], label=True)["recorded"]
+    return seconds, ids
+
+
+def measure(title, project, **sections):
+    events = ({"id": n, "ts": T0 + n, "x": {f"f{k}": n % (k + 7) / 3 for k in range(10)}} for n in range(ITEMS))
+    project.append("events.jsonl", events)
+    task = {"classes": [False, True], "queue": {"budget": "3600/hour", "round": "1h", "overlap": OVERLAP}}
+    source = {"path": "events.jsonl", "id": "id", "time": "ts", "features": "x"}
+    project.configure(events=source, tasks={"t": task}, **sections).run()
+    assert project.status()["tasks"]["t"]["queue"]["open"] == ITEMS
+    with (
+        project.spawn("serve", "--listen", f"127.0.0.1:{(port := free_port())}"),
+        ThreadPoolExecutor(ANNOTATORS) as pool,
+    ):
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/openapi.json"))
+        done = list(pool.map(annotate, [port] * ANNOTATORS, map("annotator-{}".format, range(ANNOTATORS))))
+    assert all(len(set(ids)) == EACH for _, ids in done)
+    assert max(Counter(item for _, ids in done for item in ids).values()) == OVERLAP
+    for verb in ("claim", "answer"):
+        median, tail = np.percentile([1000 * s for seconds, _ in done for s in seconds[verb]], [50, 99])
+        print(f"{title:32}{verb:7} median {median:5.1f} ms, 99th percentile {tail:5.1f} ms", flush=True)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, redis_server() as url:
+        measure("journal in a file", Project(Path(folder, "file"), url))
+        with kafka_server() as bootstrap:
+            for client in ("kafka-python", "confluent"):
+                sections = {"kafka": {"bootstrap": bootstrap, "client": client}, "output": {"topic": client}}
+                measure(f"journal in Kafka, {client}", Project(Path(folder, client), url), **sections)
+
+
+if __name__ == "__main__":
+    main()

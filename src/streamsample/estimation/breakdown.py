@@ -1,0 +1,140 @@
+"""The figures of one kind of label: overall, per period and per group, each with the traffic that it covers."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsample.errors import InputError
+from streamsample.estimation.curves import curve
+from streamsample.estimation.evidence import TRAFFIC, Columns, Evidence, Traffic, control, overlap
+from streamsample.estimation.quality import Figures, quality
+from streamsample.labelling.logbook import Logbook
+from streamsample.records import times
+from streamsample.records.parsing import loads
+from streamsample.records.values import Label
+
+_PERIODS = (times.HOUR, 6 * times.HOUR, times.DAY, 7 * times.DAY, 28 * times.DAY, 364 * times.DAY)
+_USUAL_PERIODS, _MAX_PERIODS, _LEAST_PER_PERIOD = 48, 2000, 30
+_MONDAY = 4 * times.DAY
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    since: int | None = None
+    until: int | None = None
+    every: int | None = None
+    precision: float = 0.9
+    window: int | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.precision <= 1:
+            raise InputError(f"the precision {self.precision} should be a share above 0 and up to 1, such as 0.9")
+        if self.span[0] >= self.span[1]:
+            raise InputError("since should be earlier than until")
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return -math.inf if self.since is None else self.since, math.inf if self.until is None else self.until
+
+
+@dataclass(frozen=True, slots=True)
+class Basis:
+    """One kind of label, and the traffic that it is a sample of."""
+
+    columns: Columns
+    rows: Evidence
+    traffic: Traffic
+    total: int  # events in all, since `traffic` may lack the oldest or the newest
+    is_by_round: bool
+
+    @classmethod
+    def of_rounds(cls, columns: Columns, logbook: Logbook, natural: Mapping[str, Label], total: int = 0) -> "Basis":
+        drawn = logbook.sample(natural)
+        rounds = {start: picks[0].round for start, picks in logbook.rounds.items() if picks}
+        places, covered = {start: at for at, start in enumerate(rounds)}, {one.pick.round.start for one in drawn}
+        spans = [
+            (r.start, r.end, r.events, r.start in covered, r.confidence_sum, r.confidence_count)
+            for r in rounds.values()
+        ]
+        rows = columns.evidence(
+            [loads(one.pick.item.event) for one in drawn],
+            [one.label for one in drawn],
+            time=[times.from_iso(one.pick.item.time) for one in drawn],
+            weight=[one.weight for one in drawn],
+            span=[places[one.pick.round.start] for one in drawn],
+        )
+        return cls(columns, rows, np.array(spans, TRAFFIC), total, True)
+
+    def figures(self, rows: Evidence, since: float = -math.inf, until: float = math.inf) -> Figures:
+        """`rows` are those of the basis between the two times."""
+        inside = overlap(self.traffic, since, until)
+        events = inside * self.traffic["events"]
+        total = events.sum()
+        if math.isinf(since) and math.isinf(until):
+            total = max(total, self.total) if self.is_by_round else self.total
+        sampled = events[self.traffic["covered"]].sum() if self.is_by_round else rows["weight"].sum()
+        # A figure covers no event that production said nothing of, nor a skipped one whose error could be anything.
+        is_judged = ~np.isnan(rows["prediction"] + (rows["label"] if self.columns.task.numeric else 0))
+        judged = (
+            np.average(is_judged, weights=rows["weight"]) if len(rows) and self.columns.task.production_fields() else 1
+        )
+        coverage = min(1.0, float(sampled / total)) * float(judged) if total else None
+        return {
+            "coverage": coverage,
+            **quality(self.columns.task, rows, self.is_by_round, control(rows, self.traffic, inside == 1)),
+        }
+
+
+def breakdown(basis: Basis, question: Question, has_times: bool) -> Figures:
+    rows, classes = between(basis.rows, *question.span), basis.columns.task.classes or []
+    whole = basis.figures(rows, *question.span)
+    curves = [
+        {"label": classes[target], **curve(rows, basis.is_by_round, column, target, question.precision)}
+        for column, target in enumerate(basis.columns.curves)
+    ]
+    every = (question.every or _period(rows)) if has_times and len(rows) else None
+    return whole | {
+        "curves": curves,
+        "period_seconds": every and every / times.SECOND,
+        "periods": _periods(basis, question, rows, every) if every else [],
+        "groups": _groups(basis, rows, whole["coverage"]) if basis.columns.by else [],
+    }
+
+
+def between(rows: Evidence, since: float, until: float) -> Evidence:
+    return rows[(rows["time"] >= since) & (rows["time"] < until)]
+
+
+def _period(rows: Evidence) -> int:
+    """The shortest that gives few enough periods, each with enough labels to say something."""
+    most = min(_USUAL_PERIODS, max(2, len(rows) // _LEAST_PER_PERIOD))
+    return next((period for period in _PERIODS if np.ptp(rows["time"]) < most * period), _PERIODS[-1])
+
+
+def _periods(basis: Basis, question: Question, rows: Evidence, every: int) -> list[Figures]:
+    origin, (since, until) = _MONDAY if every % (7 * times.DAY) == 0 else 0, question.span
+    starts, parts = _split(rows, rows["time"] - (rows["time"] - origin) % every)
+    if len(starts) > _MAX_PERIODS:
+        raise InputError(f"periods of {times.span(every)} would number {len(starts):,}; the limit is {_MAX_PERIODS:,}")
+    return [
+        {"start": times.iso(start), **basis.figures(part, max(since, start), min(until, start + every))}
+        for start, part in zip(starts, parts, strict=True)
+    ]
+
+
+def _groups(basis: Basis, rows: Evidence, coverage: float | None) -> list[Figures]:
+    names, total = list(basis.columns.groups), rows["weight"].sum()
+    found = sorted(zip(*_split(rows, rows["group"]), strict=True), key=lambda group: -group[1]["weight"].sum())
+    return [
+        {"value": names[code], "coverage": coverage and coverage * float(part["weight"].sum() / total)}
+        | quality(basis.columns.task, part, basis.is_by_round)
+        for code, part in found
+    ]
+
+
+def _split(rows: Evidence, keys: np.ndarray) -> tuple[list[int], list[Evidence]]:
+    order = np.argsort(keys, kind="stable")
+    distinct, firsts = np.unique(keys[order], return_index=True)
+    return distinct.tolist(), np.split(rows[order], firsts)[1:]
