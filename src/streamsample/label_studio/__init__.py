@@ -1,0 +1,1 @@
+"""A queue's two-way feed to Label Studio."""
