@@ -1,0 +1,62 @@
+// Traffic, lag and the queue's depth over time.
+
+import { empty, withCode } from "../shared/dom.js";
+import { HOUR, MINUTE, count, epoch, period, utc } from "../shared/format.js";
+import { bars, line, runs } from "./marks.js";
+import { plot } from "./plot.js";
+import { clock, counts } from "./scales.js";
+
+export function drawTraffic({ traffic, step_seconds: step }, { has_times }) {
+  if (!has_times)
+    return empty("The events have no times", withCode("Set `events.time` to see traffic and quality over time."));
+  if (!traffic.length)
+    return empty("No event has been read", withCode("Start `streamsample run`, and traffic will appear here."));
+  const boxes = traffic.map(({ start, events }) => [epoch(start), epoch(start) + step, 0, events]);
+  return plot({
+    title: "Events",
+    unit: `per ${step === HOUR ? "hour" : "day"} of their own time, UTC`,
+    x: clock(boxes[0][0], boxes.at(-1)[1]),
+    y: counts(traffic.map(({ events }) => events)),
+    marks: [bars(boxes)],
+    stops: traffic.map(({ start, events }) => ({
+      x: epoch(start) + step / 2,
+      y: events,
+      title: period(start, step),
+      rows: { Events: count(events) },
+    })),
+  });
+}
+
+export const drawLag = ({ readings }) => readingsPlot("Lag", "records not yet read", readings, ({ lag }) => lag);
+
+export const drawDepth = ({ readings }, { name }) =>
+  readingsPlot(
+    "Queue depth",
+    "open items",
+    readings.filter(({ open }) => name in open),
+    ({ open }) => ({ Open: open[name] }),
+  );
+
+/** Plots the sum of `parts(reading)`, and lists the parts in the read-out. */
+function readingsPlot(title, unit, readings, parts) {
+  if (!readings.length)
+    return empty(`${title} has no readings yet`, "One is taken each minute; the first will come shortly.");
+  const stops = readings.map((reading) => ({
+    x: epoch(reading.time),
+    y: Object.values(parts(reading)).reduce((sum, part) => sum + part, 0),
+    title: utc(reading.time),
+    rows: Object.fromEntries(Object.entries(parts(reading)).map(([name, part]) => [name, count(part)])),
+  }));
+  const end = stops.at(-1).x;
+  return plot({
+    title,
+    unit: `${unit}, by the wall clock, UTC`,
+    x: clock(Math.min(stops[0].x, end - 15 * MINUTE), end + MINUTE / 2),
+    y: counts(stops.map(({ y }) => y)),
+    marks: runs(
+      stops.map(({ x, y }) => [x, y]),
+      5 * MINUTE,
+    ).map((run) => line(run)),
+    stops,
+  });
+}

@@ -1,0 +1,90 @@
+// The queue: its state, its budget, and the people who answer it.
+
+import { empty, h, table, withCode } from "../shared/dom.js";
+import { DAY, amount, count, epoch, percent, period, plural, sentence } from "../shared/format.js";
+import { bars, levelAt } from "./marks.js";
+import { stat, stats } from "./panels.js";
+import { plot } from "./plot.js";
+import { clock, counts } from "./scales.js";
+
+const FATES = { answered: "Answered", by_feedback: "By feedback", skipped: "Skipped", unanswered: "Unanswered" };
+
+export function drawQueue({ tasks }, task) {
+  const { open, leased, items, why_empty, model } = tasks[task.name].queue;
+  return [
+    stats(
+      stat("Open", count(open), `${count(leased)} leased`),
+      stat("Answered", count(items.answered ?? 0), `of ${count(items.queued ?? 0)} queued`),
+      stat("Skipped", count(items.skipped ?? 0)),
+      stat("Expired", count(items.expired ?? 0)),
+    ),
+    h("p.note", why_empty && `Empty: ${why_empty}. `, sentence(`Model: ${model ?? "has scored nothing yet"}`)),
+  ];
+}
+
+/** A round that lasts longer than a day is counted on its first, and has to be set against all its days' budget. */
+function daysARound(days, budget) {
+  const gaps = days.slice(1).map((day, at) => (epoch(day.start) - epoch(days[at].start)) / DAY);
+  return Math.max(1, Math.min(...gaps, Math.round(Math.max(...days.map(({ picked }) => picked)) / budget)));
+}
+
+export function drawSpending({ days, budget_a_day: budget }) {
+  if (!days.length)
+    return empty("No round has closed yet", withCode("The budget is spent as `streamsample run` closes rounds."));
+  const span = daysARound(days, budget);
+  const step = span * DAY;
+  const stacks = days.map((day) => {
+    const parts = { ...day, unanswered: day.picked - day.answered - day.by_feedback - day.skipped };
+    return { start: epoch(day.start), sizes: Object.keys(FATES).map((fate) => parts[fate]) };
+  });
+  const sum = (values) => values.reduce((total, value) => total + value, 0);
+  const layer = (at) =>
+    stacks.map(({ start, sizes }) => [start, start + step, sum(sizes.slice(0, at)), sum(sizes.slice(0, at + 1))]);
+  const total = (key) => sum(days.map((day) => day[key]));
+  return [
+    stats(
+      stat("Budget", amount(budget * span), span === 1 ? "items a day" : `items in ${span} days`),
+      stat("Picked", count(total("picked")), `since ${days[0].start.slice(0, 10)}`),
+      stat("Answered", percent(total("picked") ? total("answered") / total("picked") : null), "of those, by people"),
+    ),
+    plot({
+      title: "Items",
+      unit: "by their round's day, UTC",
+      legend: {
+        ...Object.fromEntries(Object.entries(FATES).filter((_, at) => stacks.some(({ sizes }) => sizes[at]))),
+        rule: "Budget",
+      },
+      x: clock(Math.min(stacks[0].start, stacks.at(-1).start - 6 * step), stacks.at(-1).start + step),
+      y: counts([budget * span, ...days.map(({ picked }) => picked)]),
+      marks: [...Object.keys(FATES).map((fate, at) => bars(layer(at), fate)), levelAt(budget * span)],
+      stops: days.map((day, at) => ({
+        x: stacks[at].start + step / 2,
+        y: day.picked,
+        title: period(day.start, step),
+        rows: Object.fromEntries(Object.values(FATES).map((name, fate) => [name, count(stacks[at].sizes[fate])])),
+      })),
+    }),
+  ];
+}
+
+export function drawAnnotators({ annotators: { people, shared_items: shared, agreement, alpha } }) {
+  if (!people.length)
+    return empty("Nobody has answered yet", "Annotators and their agreement appear with the first answers.");
+  const accuracy = (own) => (own.accuracy === null ? h("span.quiet", "undefined") : percent(own.accuracy));
+  const row = (own) => [
+    own.name ?? "(unnamed)",
+    count(own.answers),
+    count(own.skips),
+    own.excluded ? h("span.badge.warning", "excluded") : accuracy(own),
+  ];
+  return [
+    stats(
+      stat("Annotators", count(people.length)),
+      stat("Agreement", percent(agreement), `on ${plural(shared, "shared item")}`),
+      stat("Krippendorff's alpha", alpha === null ? "undefined" : alpha.toFixed(2), "1 is perfect, 0 is chance"),
+    ),
+    !shared &&
+      h("p.note", withCode("No item has two answers. Set the queue's `overlap` to 2 or more to measure agreement.")),
+    table(["Annotator", "Answers", "Skips", "Estimated accuracy"], people.map(row)),
+  ];
+}
