@@ -1,14 +1,16 @@
-"""Eight annotators claim and answer without a pause, over HTTP, with 100,000 items open.
+"""Eight annotators claim and answer over HTTP, with 100,000 items open: at a brisk pace, and with no pause at all.
 
 python -m benchmarks.claims
 """
 
 import http.client
 import json
+import random
 import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +18,14 @@ import numpy as np
 from tests.support.project import T0, Project, answers
 from tests.support.servers import free_port, kafka_server, redis_server, wait_for
 
-ITEMS, ANNOTATORS, EACH, OVERLAP = 100_000, 8, 500, 2
+ITEMS, ANNOTATORS, EACH, OVERLAP = 100_000, 8, 125, 2
+PAUSES = {"five a second each": 0.2, "no pause": 0}
 
 
-def annotate(port, name):
+def annotate(port, pause, name):
     connection, seconds, ids = http.client.HTTPConnection("127.0.0.1", port), {"claim": [], "answer": []}, []
+
+    rng = random.Random(name)
 
     def post(verb, **body):
         start = time.perf_counter()
@@ -34,6 +39,7 @@ def annotate(port, name):
 
     for _ in range(EACH):
         ids.append(post("claim")["items"][0]["id"])
+        time.sleep(pause * rng.expovariate(1))
         assert post("answer", id=ids[-1], label=True)["recorded"]
     return seconds, ids
 
@@ -45,17 +51,21 @@ def measure(title, project, **sections):
     source = {"path": "events.jsonl", "id": "id", "time": "ts", "features": "x"}
     project.configure(events=source, tasks={"t": task}, **sections).run()
     assert project.status()["tasks"]["t"]["queue"]["open"] == ITEMS
+    given = Counter()
     with (
         project.spawn("serve", "--listen", f"127.0.0.1:{(port := free_port())}"),
         ThreadPoolExecutor(ANNOTATORS) as pool,
     ):
         wait_for(lambda: answers(f"http://127.0.0.1:{port}/openapi.json"))
-        done = list(pool.map(annotate, [port] * ANNOTATORS, map("annotator-{}".format, range(ANNOTATORS))))
-    assert all(len(set(ids)) == EACH for _, ids in done)
-    assert max(Counter(item for _, ids in done for item in ids).values()) == OVERLAP
-    for verb in ("claim", "answer"):
-        median, tail = np.percentile([1000 * s for seconds, _ in done for s in seconds[verb]], [50, 99])
-        print(f"{title:32}{verb:7} median {median:5.1f} ms, 99th percentile {tail:5.1f} ms", flush=True)
+        for pace, pause in PAUSES.items():
+            names = [f"annotator-{pause}-{number}" for number in range(ANNOTATORS)]
+            done = list(pool.map(partial(annotate, port, pause), names))
+            assert all(len(set(ids)) == EACH for _, ids in done)
+            given.update(item for _, ids in done for item in ids)
+            assert max(given.values()) == OVERLAP
+            for verb in ("claim", "answer"):
+                median, tail = np.percentile([1000 * s for seconds, _ in done for s in seconds[verb]], [50, 99])
+                print(f"{title}, {pace}: {verb} median {median:.1f} ms, 99th percentile {tail:.1f} ms", flush=True)
 
 
 def main():

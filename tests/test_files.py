@@ -195,7 +195,7 @@ def test_output_may_be_a_folder_or_a_file(new_project):
 def test_a_write_cut_short_by_a_crash_is_dropped(tmp_path):
     (tmp_path / "journal.jsonl").write_bytes(b'{"n":1}\n{"n":')
     output = FileOutput(tmp_path, Outputs())
-    assert output.journal_after(0) == ([b'{"n":1}\n'], 8)
+    assert output.journal_after(0) == ([b'{"n":1}\n'], 8, False)
     output.write("journal", b'{"n":2}\n')
     assert list(output.read("journal")) == [b'{"n":1}\n', b'{"n":2}\n']
     with pytest.raises(InputError, match="restore it"):

@@ -90,7 +90,7 @@ class Feed:
 
     def claim_for_page(self):
         with self.project.session() as session:
-            return [item.id for item in Clerk(session, "t").desk.queue.claim("cy", 100)]
+            return [item.id for item in Clerk(session, "t").desk.queue.claim("cy", 100).items]
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ class RecordError(InputError):
 
 
 class ServerError(StreamsampleError):
-    """Kafka or Redis cannot be reached, started or trusted."""
+    """A server cannot be reached, started or trusted."""
 
 
 class StaleCommitError(StreamsampleError):

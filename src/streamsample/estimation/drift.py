@@ -38,7 +38,8 @@ def drift(records: Sequence[Record], weights: Floats, is_current: Mask, ignored:
             }
         )
     for field in found:
-        field["drifted"] = field["p_value"] < FALSE_ALARMS / len(found) and field["distance"] >= LEAST_DISTANCE
+        field["drifted"] = field["p_value"] is not None and field["p_value"] < FALSE_ALARMS / len(found)
+        field["drifted"] &= field["distance"] >= LEAST_DISTANCE
     return sorted(found, key=lambda field: (not field["drifted"], -field["distance"]))
 
 
@@ -65,8 +66,9 @@ def _binned(values: list[Any]) -> tuple[str, list[str], Ints]:
     return kind, [name[:60] for name in names] + [_MISSING] * (None in spelled or len(names) in places), places
 
 
-def _p_value(sides: list[tuple[Ints, Floats]], reference: Floats, current: Floats) -> float:
-    """Each bin's difference against its variance under the weights, as a chi-squared; thin bins are left out."""
+def _p_value(sides: list[tuple[Ints, Floats]], reference: Floats, current: Floats) -> float | None:
+    """Each bin's difference against its variance under the weights, as a chi-squared; thin bins are left out,
+    and if all are thin there is no test."""
     places, weights = (np.concatenate(column) for column in zip(*((at, w / w.sum()) for at, w in sides), strict=True))
     sizes = [w.sum() ** 2 / (w**2).sum() for _, w in sides]
     pooled = (sizes[0] * reference + sizes[1] * current) / sum(sizes)
@@ -75,6 +77,6 @@ def _p_value(sides: list[tuple[Ints, Floats]], reference: Floats, current: Float
     variance = np.maximum(inside * (1 - pooled) ** 2 + (squares - inside) * pooled**2, squares * pooled * (1 - pooled))
     usable = (pooled * min(sizes) >= _LEAST_EXPECTED) & (pooled < 1 - 1e-9)
     if not usable.any():
-        return 1.0
+        return 1.0 if pooled.max() > 1 - 1e-9 else None
     statistic = ((reference - current)[usable] ** 2 * (1 - pooled[usable]) / variance[usable]).sum()
     return float(special.chdtrc(max(1, usable.sum() - int(usable[pooled > 0].all())), statistic))

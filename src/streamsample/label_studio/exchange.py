@@ -102,7 +102,7 @@ class Exchange:
         finished = {item for item, own in tasks.items() if any(task.is_labeled for task in own)}
         count = backlog = self._settings.backlog
         while True:
-            held = {item.id: item for item in self._queue.claim(VIA, count, whole=True)}
+            held = {item.id: item for item in self._queue.claim(VIA, count, whole=True).items}
             if (wanted := backlog + len(finished & held.keys())) <= count:
                 return held
             count = wanted

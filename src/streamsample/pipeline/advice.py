@@ -48,7 +48,7 @@ def _about_records(config: Config, report: Report) -> Advice:
         if dead := source["counts"].get("dead"):
             yield (
                 f"dead:{name}",
-                f"{name}: {dead:,} records are dead letters; the last: {source['last_dead_letter']}",
+                f"{name}: dead letters: {dead:,}; the last: {source['last_dead_letter']}",
             )
         if source["lost"]:
             yield f"lost:{name}", f"{name}: Kafka deleted {source['lost']:,} records before they were read"

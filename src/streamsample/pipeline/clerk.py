@@ -52,8 +52,7 @@ class Clerk:
 
     def _record(self, ballots: Sequence[Ballot], finds_expired: bool) -> list[Fate]:
         ids = {item_id for item_id, _ in ballots}
-        known = self.desk.queue.answers(ids)
-        known |= {item.id: Answer(item.id, item, []) for item in self.desk.queue.items(ids - known.keys()).values()}
+        known = self.desk.queue.answers_so_far(ids)
         if finds_expired and (expired := ids - known.keys()):
             known |= self._from_output(expired)
         entries, fates = [], list[Fate]()

@@ -64,7 +64,7 @@ class Desk:
     def follow_journal(self) -> None:
         while True:
             progress = self.queue.progress()
-            rows, offset = self._output.journal_after(progress.journal_offset)
+            rows, offset, is_all = self._output.journal_after(progress.journal_offset)
             if offset == progress.journal_offset:
                 return
             entries = [
@@ -79,6 +79,8 @@ class Desk:
             self.queue.advance(commit, progress, replace(served, journal_offset=offset))
             with suppress(StaleCommitError):
                 commit.apply()
+                if is_all:
+                    return
 
     def close_observed(self, events: Sequence[tuple[str, int]]) -> None:
         """A natural label answers its item, or keeps its event from becoming one."""
@@ -130,7 +132,8 @@ class Desk:
                 after[answer.id] = merged
                 votes.append((merged, merged.votes[-1]))
         # A flagged item gets its probability when its round picks it, which may be after it was answered.
-        items = self.queue.items(after) | {pick.id: pick.item for pick in picks}
+        flagged = [item_id for item_id, answer in after.items() if answer.item.probability is None]
+        items = self.queue.items(flagged) | {pick.id: pick.item for pick in picks}
         for item_id, answer in (before | after).items():
             if answer.item.probability is None and item_id in items and items[item_id].probability:
                 after[item_id] = replace(answer, item=items[item_id])

@@ -139,7 +139,7 @@ def _join(store: Store, intake: Intake) -> Report:
 def queue_status(config: Config, store: Store, name: str) -> Report:
     queue = QueueStore(store, name, config.queue(name))
     schedule = Schedule.of(config.queue(name), config.events.is_row_ordered())
-    counts, open_items = _counts(store, queue.track.stage), queue.depth()[0]
+    counts, (open_items, leased) = _counts(store, queue.track.stage), queue.depth()
     events = {outcome: counts.pop(outcome) for outcome in ("scored", "filtered", "too_late") if outcome in counts}
     next_close = next(
         (
@@ -156,7 +156,7 @@ def queue_status(config: Config, store: Store, name: str) -> Report:
     ]
     return {
         "open": open_items,
-        "leased": queue.leased_count(),
+        "leased": leased,
         "why_empty": None if open_items else "; ".join(reasons),
         "items": counts,
         "events": events,

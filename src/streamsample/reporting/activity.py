@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from streamsample.estimation.quality import Figures
+from streamsample.labelling.rounds import Schedule
 from streamsample.labelling.votes import standing
 from streamsample.pipeline.session import Session
 from streamsample.records import times
@@ -29,7 +30,7 @@ def activity(session: Session) -> Figures:
 def spending(case: Casework) -> Figures:
     """Items by the day of their round, and what has become of them."""
     case.catch_up()
-    budget, natural = case.session.config.queue(case.name).budget, case.natural_labels()
+    queue, natural = case.session.config.queue(case.name), case.natural_labels()
     days: dict[str, Counter[str]] = defaultdict(lambda: Counter(picked=0, answered=0, skipped=0, by_feedback=0))
     for start, picks in sorted(case.logbook.rounds.items()):
         day = days[times.iso(start - start % times.DAY)]
@@ -40,6 +41,7 @@ def spending(case: Casework) -> Figures:
             day.update(picked=1, answered=int(is_answered), by_feedback=int(by_feedback))
             day["skipped"] += bool(votes) and not is_answered and not by_feedback
     return {
-        "budget_a_day": budget.items * times.DAY / budget.period,
+        "budget_a_day": queue.budget.items * times.DAY / queue.budget.period,
+        "round_seconds": Schedule.of(queue, not case.has_times).length / times.SECOND,
         "days": [{"start": start, **counts} for start, counts in days.items()][-_DAYS:],
     }

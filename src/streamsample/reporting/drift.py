@@ -42,8 +42,7 @@ def sample_drift(session: Session, name: str, reference: int | None = None) -> F
 
 def _keys(session: Session) -> set[str]:
     """Ids and times always move."""
-    events = session.config.events
-    return {*(events.id if len(events.id) == 1 else ()), events.time or ""}
+    return {*session.config.events.id, session.config.events.time or ""}
 
 
 def _about(rows: list[SampleRow]) -> Figures:

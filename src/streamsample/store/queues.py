@@ -13,7 +13,7 @@ from streamsample.records.rows import QueueRow, Vote
 from streamsample.store.outbox import outbox_key
 from streamsample.store.positions import Track
 from streamsample.store.reservoirs import Reservoirs
-from streamsample.store.shards import Arg, Commit, Store
+from streamsample.store.shards import Arg, Commit, Store, pages
 
 _PAGE = 1000
 _PARTS = ("items", "open", "closed", "expiry", "counts", "seats", "fresh", "started", "turns")
@@ -36,6 +36,12 @@ class Tally(NamedTuple):
     weight_sum: float
     confidence_sum: float
     confidence_count: int
+
+
+class Claimed(NamedTuple):
+    items: list[QueueRow]
+    open: int
+    done: int  # items that people have closed
 
 
 class QueueStore:
@@ -95,13 +101,13 @@ class QueueStore:
     def close_observed(self, ids: Collection[str], expires: int) -> None:
         self.shard.run("close_observed", self._keys, [self._overlap, expires, len(ids), *ids])
 
-    def claim(self, annotator: str, count: int = 1, whole: bool = False) -> list[QueueRow]:
+    def claim(self, annotator: str, count: int = 1, whole: bool = False) -> Claimed:
         """What the annotator holds, topped up to `count`, on a new lease. `whole` items go to nobody else."""
         while True:
             args: list[Arg] = [*self._claim_args, annotator, count, int(whole)]
-            is_cut_short, rows = self.shard.run("claim", self._claim_keys, args)
+            is_cut_short, rows, *depth = self.shard.run("claim", self._claim_keys, args)
             if not is_cut_short:
-                return list(map(_decode_item, rows))
+                return Claimed(list(map(_decode_item, rows)), *depth)
 
     def release(self, annotator: str) -> None:
         self.shard.run("release", self._claim_keys, [*self._claim_args, annotator])
@@ -119,16 +125,9 @@ class QueueStore:
             pass
 
     def depth(self) -> tuple[int, int]:
-        """How many items are open, and how many people have closed."""
-        size, done = self.shard.read(
-            ("ZCARD", self._key("open")), ("HMGET", self._key("counts"), "answered", "skipped")
-        )
-        return size, sum(int(count or 0) for count in done)
-
-    def leased_count(self) -> int:
-        """Of the open items, those with no free seat."""
-        sizes = self.shard.read(*(("ZCARD", self._key(part)) for part in ("open", "fresh", "started")))
-        return int(sizes[0] - sizes[1] - sizes[2])
+        """How many items are open, and how many of those have no free seat."""
+        every, fresh, started = self.shard.read(*(("ZCARD", self._key(part)) for part in ("open", "fresh", "started")))
+        return every, every - fresh - started
 
     def outcome(self, item_id: str) -> str | None:
         """How it was closed."""
@@ -144,11 +143,19 @@ class QueueStore:
     def answers(self, ids: Iterable[str]) -> dict[str, Answer]:
         return {item_id: _decode_answer(answer) for item_id, answer in self._fetch("answers", ids)}
 
+    def answers_so_far(self, ids: Collection[str]) -> dict[str, Answer]:
+        """Also for the items that have no vote yet."""
+        found = {}
+        for page in pages(ids):
+            replies = self.shard.read(*(("HMGET", self._key(part), *page) for part in ("answers", "items")))
+            for item_id, answer, item in zip(page, *replies, strict=True):
+                if answer or item:
+                    found[item_id] = _decode_answer(answer) if answer else Answer(item_id, _decode_item(item), [])
+        return found
+
     def keep_answers(self, commit: Commit, answers: Mapping[str, Answer]) -> None:
         commit.put(self._key("answers"), {id_: msgspec.json.encode(answer) for id_, answer in answers.items()})
 
     def _fetch(self, part: str, ids: Iterable[str]) -> Iterator[tuple[str, Any]]:
-        listed = list(ids)
-        for start in range(0, len(listed), _PAGE):
-            page = listed[start : start + _PAGE]
+        for page in pages(ids):
             yield from ((i, v) for i, v in zip(page, self._client.hmget(self._key(part), page), strict=True) if v)

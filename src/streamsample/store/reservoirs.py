@@ -10,7 +10,7 @@ import msgspec
 from streamsample.sampling.design import Draw
 from streamsample.sampling.gate import Gate
 from streamsample.sampling.reservoir import SHARED, Cell, Entry, Reservoir
-from streamsample.store.shards import Arg, Commit, Shard
+from streamsample.store.shards import Arg, Commit, Shard, pages
 
 _SIGN = 2**63
 _RANK_BYTES = 24
@@ -59,8 +59,7 @@ class Reservoirs:
 
     def holds(self, places: Sequence[tuple[Cell, str]]) -> list[bool]:
         fields = [_pack_cell(cell) + event_id.encode() for cell, event_id in places]
-        pages = (fields[start : start + _PAGE] for start in range(0, len(fields), _PAGE))
-        return [bool(row) for page in pages for row in self.shard.client.hmget(self._keys[1], page)]
+        return [bool(row) for page in pages(fields) for row in self.shard.client.hmget(self._keys[1], page)]
 
     def read(self, cells: Iterable[Cell]) -> Iterator[tuple[Cell, Reservoir]]:
         for cell in cells:

@@ -59,8 +59,8 @@ class Output(Protocol):
     def read(self, channel: Channel, bookmark: Bookmark | None = None) -> Iterator[bytes]:
         """Every row written so far, or since the bookmark, which moves on once they have all been taken."""
 
-    def journal_after(self, offset: int) -> tuple[list[bytes], int]:
-        """The journal's next rows in their one order, and the offset after them."""
+    def journal_after(self, offset: int) -> tuple[list[bytes], int, bool]:
+        """The journal's next rows in their one order, the offset after them, and whether that was its end."""
 
     def describe(self, channel: Channel) -> str:
         """Where a user finds the channel."""

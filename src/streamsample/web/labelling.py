@@ -96,21 +96,21 @@ def claim(task: str, body: Claim, office: AtOffice, visitor: Visiting) -> Claime
     config, desk = office.config, office.clerk(task).desk
     if (annotator := _name(body, visitor)) in config.tasks[task].exclude:
         raise HTTPException(403, f"{annotator} is excluded from this task")
+    held = desk.queue.claim(annotator, body.count)
     items = [
-        {
-            "id": item.id,
-            "time": item.time,
-            "fields": [
-                {"name": name, "value": value, "is_image": name in desk.settings.images}
+        Item(
+            id=item.id,
+            time=item.time,
+            fields=[
+                ShownField(name=name, value=value, is_image=name in desk.settings.images)
                 for name, value in shown_fields(config, item).items()
             ],
-            "guesses": to_builtins(guesses(config, item)) if body.guess else None,
-        }
-        for item in desk.queue.claim(annotator, body.count)
+            guesses=to_builtins(guesses(config, item)) if body.guess else None,
+        )
+        for item in held.items
     ]
-    open_items, done = desk.queue.depth()
-    found = {"items": items, "why_empty": None if items else _why_empty(office, task), "open": open_items, "done": done}
-    return Claimed.model_validate(found | {"lease_seconds": desk.settings.lease / times.SECOND})
+    why_empty, lease = None if items else _why_empty(office, task), desk.settings.lease / times.SECOND
+    return Claimed(items=items, why_empty=why_empty, lease_seconds=lease, open=held.open, done=held.done)
 
 
 @router.post("/tasks/{task}/answer")

@@ -45,7 +45,8 @@ end
 
 -- (claims; annotator, count, 1 to take all of an item's seats)
 -- Renews the annotator's lease and tops up what they hold. Items that others have begun come first.
--- Returns whether to call again, as the search was cut short, and the rows of the first `count` items.
+-- Returns whether to call again, as the search was cut short; the rows of the first `count` items; and how many
+-- items are open, and closed by people.
 function steps.claim()
   local q, annotator, count, seat = next_claims(), next_arg(), next_number(), next_number() == 1 and WHOLE or HELD
   local ids = held_by(q, annotator)
@@ -72,7 +73,9 @@ function steps.claim()
 
   local rows = {}
   for at = 1, math.min(count, #ids) do rows[at] = redis.call('HGET', q.items, ids[at]) end
-  return {#ids < count and scanned == SCAN_PER_CLAIM and 1 or 0, rows}
+  local answered, skipped = unpack(redis.call('HMGET', q.counts, 'answered', 'skipped'))
+  local is_cut_short = #ids < count and scanned == SCAN_PER_CLAIM
+  return {is_cut_short and 1 or 0, rows, redis.call('ZCARD', q.open), (answered or 0) + (skipped or 0)}
 end
 
 -- (claims; annotator): gives back what they hold.

@@ -94,17 +94,17 @@ class FileOutput:
             bookmark.clear()
             bookmark.update(places)
 
-    def journal_after(self, offset: int) -> tuple[list[bytes], int]:
+    def journal_after(self, offset: int) -> tuple[list[bytes], int, bool]:
         path = self._file("journal")
         size = path.stat().st_size if path.exists() else 0
         if size < offset:
             raise InputError(f"{path} had {offset:,} bytes and now has {size:,}; restore it, as it holds the answers")
         if size == offset:
-            return [], offset
+            return [], offset, True
         with self._locked(), path.open("rb") as file:
             file.seek(offset)
             lines = [line for line in file.readlines(_JOURNAL_STEP_BYTES) if line.endswith(b"\n")]
-        return lines, offset + sum(map(len, lines))
+        return lines, (stop := offset + sum(map(len, lines))), stop >= size or not lines
 
     def expire(self) -> None:
         with self._locked():

@@ -70,7 +70,7 @@ def _options(settings: Kafka) -> dict[str, Any]:
 class ConfluentConsumer:
     def __init__(self, settings: Kafka, group: str | None) -> None:
         self._settings = settings
-        self._wait = WAIT_MS / 1000 if group else 0.01  # `consume` waits for a full batch
+        self._gathers = bool(group)  # live traffic into batches; other readers take whatever has come
         self._paused: dict[Partition, bool] = {}  # pausing throws away what was fetched, so it is never repeated
         self._next: dict[Partition, int] = {}
         own = {
@@ -110,7 +110,10 @@ class ConfluentConsumer:
         grouped: dict[tuple[Any, Any], list[Any]] = defaultdict(list)
         ends = {}
         with _translated(self._settings):
-            for message in self._consumer.consume(_POLL_RECORDS, self._wait):
+            consume, wait = self._consumer.consume, WAIT_MS / 1000
+            for message in (
+                consume(_POLL_RECORDS, wait) if self._gathers else consume(1, wait) + consume(_POLL_RECORDS, 0)
+            ):
                 if (error := message.error()) is None:
                     grouped[message.topic(), message.partition()].append(message)
                 elif error.code() == KafkaError._PARTITION_EOF:

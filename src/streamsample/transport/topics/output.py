@@ -52,11 +52,11 @@ class KafkaOutput:
             yield from filter(None, chunk.values)
             bookmark[Partition(chunk.stream, chunk.partition)] = chunk.stop
 
-    def journal_after(self, offset: int) -> tuple[list[bytes], int]:
+    def journal_after(self, offset: int) -> tuple[list[bytes], int, bool]:
         """One consumer stays open and reads straight on, since an annotator waits for this."""
         journal = Partition(self._create("journal"), 0)
         if (end := self._client.ends([journal])[journal]) == offset:
-            return [], offset
+            return [], offset, True
         chunk, self._last_chunk = self._last_chunk, None  # until this call has succeeded
         if chunk is None or not chunk.start <= offset <= min(end, chunk.stop + _JOURNAL_STEP) or end < chunk.stop:
             self.close()
@@ -66,7 +66,7 @@ class KafkaOutput:
         while chunk.stop <= offset and self._journal:
             chunk = next(self._journal)
         self._last_chunk, wanted = chunk, chunk.between(offset, chunk.stop).first(_JOURNAL_STEP)
-        return list(filter(None, wanted.values)), wanted.stop
+        return list(filter(None, wanted.values)), wanted.stop, wanted.stop >= end
 
     def close(self) -> None:
         if self._journal:

@@ -22,16 +22,11 @@ export function drawQueue({ tasks }, task) {
   ];
 }
 
-/** A round that lasts longer than a day is counted on its first, and has to be set against all its days' budget. */
-function daysARound(days, budget) {
-  const gaps = days.slice(1).map((day, at) => (epoch(day.start) - epoch(days[at].start)) / DAY);
-  return Math.max(1, Math.min(...gaps, Math.round(Math.max(...days.map(({ picked }) => picked)) / budget)));
-}
-
-export function drawSpending({ days, budget_a_day: budget }) {
+export function drawSpending({ days, budget_a_day: budget, round_seconds: round }) {
   if (!days.length)
     return empty("No round has closed yet", withCode("The budget is spent as `streamsample run` closes rounds."));
-  const span = daysARound(days, budget);
+  // A round of several days is counted on its first, and set against the budget of them all.
+  const span = Math.max(1, Math.round(round / DAY));
   const step = span * DAY;
   const stacks = days.map((day) => {
     const parts = { ...day, unanswered: day.picked - day.answered - day.by_feedback - day.skipped };

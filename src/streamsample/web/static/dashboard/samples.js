@@ -64,9 +64,6 @@ export function samplesSection({ samples, has_times }) {
   );
 }
 
-/** The server gives p = 1 where every bin is too thin to count. */
-const isUntested = ({ distance, p_value }) => p_value === 1 && distance > 0.01;
-
 function drawDrift({ fields, reference, current }, hasTimes) {
   if (!fields.length) {
     if (!current.rows)
@@ -77,7 +74,7 @@ function drawDrift({ fields, reference, current }, hasTimes) {
   const drifted = fields.filter((field) => field.drifted).length;
   const about = (name, side) =>
     `${name}: ${plural(side.rows, "row")}${hasTimes ? `, ${minute(side.first)} to ${utc(side.last)}` : ""}`;
-  const untested = fields.filter(isUntested).length;
+  const untested = fields.filter((field) => field.p_value === null).length;
   const verdict = [
     `Drift in ${drifted || "none"} of ${plural(fields.length, "field")}`,
     untested > 0 && `; ${untested} would need a larger sample to test`,
@@ -112,7 +109,7 @@ function drawField({ field, kind, bins, reference, current, distance, p_value: p
       h("td.quiet", percent(reference[at])),
       h("td", percent(current[at])),
     );
-  const test = isUntested({ distance, p_value: p })
+  const test = p === null
     ? "too few rows to test"
     : p < 0.001
       ? "p < 0.001"
