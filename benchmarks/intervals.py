@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks import data
 from streamsample import Learner
 from streamsample.config.tasks import Task
-from streamsample.labelling.rounds import Weigher
+from streamsample.labelling.weights import Weigher
 from tests.support import rounds
 
 MODEL_RUNS = 20
@@ -47,10 +47,19 @@ def production(folder, name):
 def log_weights(goal, events, scores, truth, seed):
     """As the daemon would give them, learning 20 of each day's picks."""
     task = Task.parse({"classes": [False, True], "score": "p", "queue": {"budget": "20/day", "goal": goal}})
-    learner, weigher, rng, parts = Learner(task=task, features="x"), Weigher.of(task), np.random.default_rng(seed), []
+    learner, weigher, rng, parts = (
+        Learner(task=task, features="x"),
+        Weigher(task, 20, seed),
+        np.random.default_rng(seed),
+        [],
+    )
     for own in np.array_split(np.arange(len(events)), 20):
-        uncertainty = learner.score([events[n] for n in own]).uncertainty
-        parts.append(weigher.log_weights(uncertainty, np.maximum(scores[own], 1 - scores[own])))
+        said = learner.score(features := learner.features([events[n] for n in own]))
+        parts.append(
+            weigher.log_weights(
+                said, np.maximum(scores[own], 1 - scores[own]), np.full(len(own), len(parts)), features.table
+            )
+        )
         picked = own[np.argsort(np.log(rng.random(len(own))) - parts[-1])[:20]]
         learner.learn([events[n] for n in picked], truth[picked].tolist())
     return np.concatenate(parts)

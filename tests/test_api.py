@@ -39,7 +39,7 @@ def queued(project, items=6, **queue):
     project.append("events.jsonl", events)
     task = {"classes": [False, True], "score": "p", "queue": {"budget": f"{items}/hour", "round": "1h", **queue}}
     source = {"path": "events.jsonl", "id": "id", "time": "ts"}
-    return project.configure(events=source, tasks={"t": task}, samples={"s": {"size": 9}}).run()
+    return project.configure(events=source, tasks={"t": task}, samples={"s": {"size": 9, "by": "user.email"}}).run()
 
 
 def books(project):
@@ -70,6 +70,16 @@ def test_items_are_handed_out_in_serving_order_and_can_be_skipped_undone_and_cor
         api.post("release", "b", status=204)
         assert api.claim("d") == [order[1]]
     assert project.outcomes("t") == {order[0]: ("observed", True, 5), order[3]: ("observed", True, 2)}
+
+
+def test_a_file_given_again_undoes_no_correction_and_a_lower_overlap_closes_what_is_answered(project):
+    rows = [{"id": n, "label": True, "annotator": "a"} for n in range(4)]
+    queued(project, overlap=2).answer("t", rows)
+    with project.serve() as url:
+        Api(url).post("correct", id="0", label=False)
+    assert project.answer("t", rows).out.startswith("0 answers recorded")
+    project.settings["tasks"]["t"]["queue"]["overlap"] = 1
+    assert books(project.configure().run()) == {"queued": 6, "answered": 4, "open": 2}
 
 
 def test_a_lease_ends_unaided(project):

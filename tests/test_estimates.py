@@ -12,7 +12,8 @@ from streamsample.estimation.evidence import Columns
 from streamsample.estimation.intervals import controlled_share, mean_size
 from streamsample.estimation.quality import quality
 from streamsample.labelling.consensus import Opinions, agreement, dawid_skene
-from streamsample.labelling.rounds import Weigher
+from streamsample.labelling.weights import Weigher
+from streamsample.learning.learner import Learner
 from tests.support import rounds
 
 RUNS, LEAST_COVERED = 200, 0.9  # a true 95% falls below this once in 800
@@ -26,12 +27,14 @@ def traffic(count=4000, seed=0):
 
 def weights_for(goal, scores):
     task = Task.parse({"classes": [False, True], "score": "p", "queue": {"budget": "1/day", "goal": goal}})
-    return Weigher.of(task).log_weights(1 - np.abs(2 * scores - 1), np.maximum(scores, 1 - scores))
+    said = Learner(task=task).score([{"p": score} for score in scores.tolist()])
+    return Weigher(task, 20, 0).log_weights(said, np.maximum(scores, 1 - scores), np.zeros(len(scores)))
 
 
 def accuracies(goal, days, size, a_day, natural=(), **habits):
     scores, truth = traffic()
-    draws = (rounds.draw(np.random.default_rng(n), scores, weights_for(goal, scores), days, size) for n in range(RUNS))
+    log_weights = weights_for(goal, scores)
+    draws = (rounds.draw(np.random.default_rng(n), scores, log_weights, days, size) for n in range(RUNS))
     found = [rounds.figures(rounds.work(drawn, truth, a_day, natural, **habits), natural) for drawn in draws]
     return [one["accuracy"] for one in found], np.mean((scores >= 0.5) == truth), found
 
@@ -52,7 +55,7 @@ def test_intervals_cover_the_truth_without_being_loose(goal, days, size, a_day):
 def test_natural_labels_of_one_class_do_not_tilt_a_thinly_answered_queue():
     _, truth = traffic()
     natural = {str(number): True for number in np.flatnonzero(truth)}
-    _, _, found = accuracies("measure", 12, 10, lambda day: 40 if day in (5, 11) else 0, natural)
+    _, _, found = accuracies("measure", 7, 10, lambda day: 7 if day == 6 else 0, natural)
     shares = [one["classes"][1]["share"]["estimate"] for one in found]
     assert np.mean(shares) == pytest.approx(truth.mean(), abs=4 * np.std(shares) / RUNS**0.5)
 

@@ -5,8 +5,11 @@ import random
 import numpy as np
 import pytest
 from river import compose, datasets, feature_extraction, linear_model, naive_bayes, preprocessing
+from scipy import stats
+from sklearn.linear_model import LogisticRegression
 
 from streamsample import Learner
+from streamsample.learning import strategies
 
 
 def accuracy(learner, records, labels):
@@ -59,13 +62,6 @@ def test_real_data_binary_and_multi_class(data, floor):
     assert accuracy(trained(records[:600], labels[:600]), records[600:], labels[600:]) > floor
 
 
-def test_batch_scores_are_rivers_own():
-    records, labels = made_up("category", 100)
-    learner = trained(records, labels)
-    one_by_one = map(learner._model._heads[1].predict_proba_one, learner._encoder.encode(records).dicts())
-    assert learner.predict(records)[:, 1] == pytest.approx([each[True] for each in one_by_one])
-
-
 @pytest.mark.parametrize(
     "poison", [math.nan, math.inf, 1e200, 1e20, 10**400, None, "NaN", "1e999", "oops", [], {"a": 1}]
 )
@@ -87,11 +83,108 @@ def test_integer_codes_can_be_named_as_categories():
 def test_the_models_size_stays_flat_as_features_come_and_go():
     learner, rng, sizes = Learner(classes=[0, 1], features="x"), random.Random(0), []
     for _ in range(3):
-        texts = [" ".join("".join(rng.choices("abcdefghij", k=8)) for _ in range(100)) for _ in range(2500)]
-        records = [{"x": {"text": text, text[:8]: 1.5, text[9:17]: 2}} for text in texts]
+        names = ["".join(rng.choices("abcdefghij", k=16)) for _ in range(2500)]
+        records = [{"x": {"text": f"{name[:5]} {name[5:]}", name[:8]: 1.5}} for name in names]
         learner.learn(records, [n % 2 for n in range(len(records))])
-        sizes.append(len(pickle.dumps((learner._model._heads, learner._encoder._slots))))
-    assert sizes[2] < 1.05 * sizes[1]
+        learner.predict(records[:1])
+        sizes.append(len(pickle.dumps((learner._committee._models, learner._committee.memory))))
+    assert sizes[2] < 1.01 * sizes[1]
+
+
+def ring(count, seed=0, flipped=False):
+    points = np.random.default_rng(seed).normal(size=(count, 2))
+    return [{"x": point} for point in points.tolist()], ((np.hypot(*points.T) > 1.2) != flipped).tolist()
+
+
+def test_the_fit_is_the_optimum_that_scikit_learn_finds():
+    records, labels = made_up("numbers", 60)
+    labels[:6] = [not label for label in labels[:6]]
+    learner = trained(records, labels)
+    found = learner.predict(records)[:, 1]
+    inputs, _ = learner._committee._models[0]._inputs(learner.features(records))
+    reference = LogisticRegression(fit_intercept=False, tol=1e-8).fit(
+        inputs, labels, learner._committee.memory.recall()[2]
+    )
+    assert found == pytest.approx(reference.predict_proba(inputs)[:, 1], abs=0.01)
+
+
+def test_a_flood_of_labels_is_learned_online_and_drift_is_followed():
+    learner = Learner(classes=[False, True], features="x")
+    for step in range(50):
+        learner.learn(*ring(500, step, flipped=step >= 40))
+        learner.predict([{"x": [0, 0]}])
+        if step == 39:
+            assert accuracy(learner, *ring(1000, 99)) > 0.96
+            assert learner._committee._since_fit > 2000
+    assert learner.error is None
+    assert accuracy(learner, *ring(1000, 99, flipped=True)) > 0.85
+
+
+def test_a_correction_replaces_its_label_and_none_takes_it_back():
+    (records, labels), ids = ring(100), list(range(100))
+    clean, mended = (Learner(classes=[False, True], features="x") for _ in range(2))
+    clean.learn(records[:80], labels[:80])
+    mended.learn(records, [not label for label in labels], ids)
+    mended.predict(records)
+    mended.learn(records, labels[:80] + [None] * 20, ids)
+    assert mended.labels == 80
+    assert mended.predict(records) == pytest.approx(clean.predict(records))
+
+
+@pytest.mark.parametrize("options", [{"balanced": True}, {"costs": {"true": {"false": 20}}}], ids=str)
+def test_a_rare_class_can_be_made_to_count(options):
+    rng = np.random.default_rng(0)
+    labels = (rng.random(3000) < 0.04).tolist()
+    records = [{"x": rng.normal(1.5 * label)} for label in labels]
+
+    def recall_and_doubt(**options):
+        scores = trained(records[:1000], labels[:1000], **options).score(records[1000:])
+        return scores.guesses[labels[1000:]].mean(), records[1000 + scores.uncertainty.argmax()]["x"]
+
+    (plain, far), (recall, near) = recall_and_doubt(), recall_and_doubt(**options)
+    assert plain < 0.3 < 0.6 < recall
+    assert 0.3 < near < 1.3 < far
+
+
+def test_focal_loss_learns_as_well_and_gives_another_model():
+    plain, focal = (trained(*ring(300), loss=loss) for loss in ("log", "focal"))
+    records, labels = ring(500, 1)
+    assert accuracy(focal, records, labels) > 0.93
+    assert np.abs(plain.predict(records) - focal.predict(records)).max() > 0.01
+
+
+@pytest.mark.parametrize("model", ["default", "river.linear_model:LinearRegression"])
+def test_a_number_is_predicted_and_the_spread_is_widest_where_no_label_is(model):
+    rng, learner = np.random.default_rng(0), Learner(numeric=True, features="x", model=model)
+    known = rng.uniform(0, 1, 400)
+    learner.learn([{"x": x} for x in known.tolist()], (10 * known + rng.normal(size=400)).tolist())
+    assert learner.predict([{"x": 0.2}, {"x": 0.8}]) == pytest.approx([2, 8], abs=0.5)
+    inside, outside = learner.score([{"x": 0.5}, {"x": 1.8}]).uncertainty
+    assert outside > 2 * inside
+
+
+def test_each_strategy_has_its_own_idea_of_doubt():
+    members = np.array([[[0.5, 0.5, 0], [0.4, 0.3, 0.3], [1, 0, 0]], [[0.5, 0.5, 0], [0.4, 0.3, 0.3], [0, 1, 0]]])
+    beliefs = strategies.Beliefs([], members)
+    assert strategies.margin(beliefs) == pytest.approx([1, 0.9, 1])
+    assert strategies.least_confidence(beliefs) == pytest.approx([0.75, 0.9, 0.75])
+    assert strategies.entropy(beliefs) == pytest.approx(stats.entropy(members.mean(axis=0), axis=1, base=3))
+    assert strategies.committee(beliefs) == pytest.approx([0, 0, math.log(2)])
+
+
+@pytest.mark.parametrize("strategy", ["margin", "least_confidence", "entropy", "committee"])
+def test_every_strategy_doubts_the_border_most(strategy):
+    border, inside = trained(*ring(300), strategy=strategy).score([{"x": [1.2, 0]}, {"x": [0, 0]}]).uncertainty
+    assert border > 3 * inside
+
+
+def test_a_users_strategy_sees_the_events_and_a_bad_one_is_named():
+    records, labels = ring(50)
+    own = trained(records, labels, strategy=lambda beliefs: [abs(event["x"][0]) for event in beliefs.events])
+    assert own.score([{"x": [-3, 0]}]).uncertainty.tolist() == [3]
+    bad = trained(records, labels, strategy=lambda beliefs: -beliefs.probabilities[:, 0])
+    assert bad.score(records).version == "uniform"
+    assert "one finite score per event, 0 or more" in bad.state
 
 
 def words():

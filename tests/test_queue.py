@@ -78,6 +78,12 @@ def test_rounds_are_served_interleaved_each_in_key_order(project):
     assert picks[0]["round"]["confidence_sum"] == pytest.approx(sum(max(e["p"], 1 - e["p"]) for e in first_hour))
 
 
+def test_ids_do_not_decide_which_round_is_served_first(project):
+    events = [event | {"id": f"{'ab'[event['id'] % 2]}{event['id']}"} for event in traffic(80, per_hour=20)]
+    first = queued(project, events, {"budget": "2/hour", "round": "1h"}).run().rows("queue", "t", "--limit", 40)
+    assert 10 < sum(item["id"][0] == "a" for item in first) < 30
+
+
 def test_picks_lean_to_the_unsure_yet_weigh_back_to_the_traffic(project):
     events = traffic(400, per_hour=50)
     items = queued(project, events, HOURLY | {"goal": "train"}, model="production", score="p").run().rows("queue", "t")
@@ -191,6 +197,9 @@ def test_a_file_without_times_spends_its_budget_by_the_wall_clock(project, monke
     assert len(project.run().rows("queue", "t")) == 50
     monkeypatch.setattr(times, "now", lambda: (T0 + DAY) * 10**6)
     assert len(project.run().rows("queue", "t")) == 100
+    project.wipe_redis()
+    monkeypatch.setattr(times, "now", lambda: (T0 + 2 * DAY) * 10**6)
+    assert len(project.run("--rebuild").rows("queue", "t")) == 100
 
 
 def test_picks_and_answers_outlive_a_wiped_redis(project):
@@ -202,6 +211,9 @@ def test_picks_and_answers_outlive_a_wiped_redis(project):
         project.run("--rebuild").rows("queue", "t") == items[25:]
     )  # although the model is warm now, and would pick others
     assert project.rows("export", "t") == answered
+    project.append("events.jsonl", traffic(1, start=4))  # the replayed events have had their rounds
+    project.run()
+    assert [pick["round"]["events"] for pick in project.written("journal") if pick.get("rank") == 0] == [120] * 5
 
 
 def test_items_expire_but_can_still_be_answered(project, monkeypatch):
@@ -275,3 +287,47 @@ def test_a_model_that_is_switched_on_later_learns_the_earlier_answers(project):
 def test_scores_that_are_not_probabilities_are_pointed_out(project):
     percent = [event | {"p": 50 + event["p"]} for event in traffic(1)]
     assert "probabilities are missing or not from 0 to 1" in queued(project, percent, score="p").ok("run").err
+
+
+WORDS = ["".join(random.Random(n).choices("abcdefgh", k=5)) for n in range(300)]
+
+
+def crowded(kind, n):
+    """Four events in five are nearly the same, and lie on the border."""
+    rng = random.Random(n)
+    if kind == "text":
+        words = rng.choices(WORDS, k=9)
+        return " ".join(words) if n % 5 == 0 else f"your parcel number {n} is waiting at the depot, {words[0]}"
+    return [rng.gauss(0, 1 if n % 5 == 0 else 0.002) for _ in range(6)]
+
+
+@pytest.mark.parametrize("kind", ["numbers", "text"])
+def test_near_identical_events_do_not_eat_the_budget_and_still_weigh_back(project, kind):
+    events = [{"id": n, "ts": T0 + 9 * n, "x": crowded(kind, n), "p": 0.5 if n % 5 else 0.8} for n in range(16_000)]
+    items = queued(project, events, {"budget": "20/hour", "round": "1h"}, score="p").run().rows("queue", "t")
+    crowd = [1 / item["probability"] for item in items if item["event"]["id"] % 5]
+    assert len(items) == 800
+    assert len(crowd) < 0.25 * len(items)
+    assert sum(crowd) == pytest.approx(12_800, abs=4 * sum(weight**2 for weight in crowd) ** 0.5)
+
+
+@pytest.mark.parametrize("name", ["known.csv", "known.jsonl"])
+def test_a_model_starts_warm_from_a_labelled_file(project, name):
+    rows = [{"x": {"a": x}, "Truth": x > 0} for x in (event["x"] for event in traffic(1, start=9))]
+    csv = ["Known cases", "", "x.a;truth", *(f"{row['x']['a']:.3f};{row['Truth']}".replace(".", ",") for row in rows)]
+    project.append(name, [line.encode() for line in csv] if name.endswith("csv") else rows)
+    events = [event | {"x": {"a": event["x"]}} for event in traffic(4)]
+    items = queued(project, events, warm_start=name, warm_label="Truth").run().rows("queue", "t")
+    assert {item["model_version"] for item in items} == {"river-120"}
+    assert fmean(abs(item["event"]["x"]["a"]) for item in items) < 0.3  # 0.5 for uniform picks
+    assert f"{name}: " in queued(project, [], warm_start=name, warm_label="y").fails("run")
+
+
+def test_a_numeric_task_learns_from_its_answers(project):
+    project.append("events.jsonl", traffic(3))
+    project.configure(events=SOURCE | {"path": "events.jsonl"}, tasks={"t": {"numeric": True, "queue": HOURLY}}).run()
+    project.answer("t", [{"id": item["id"], "label": item["event"]["x"] ** 2} for item in project.rows("queue", "t")])
+    project.append("events.jsonl", traffic(1, start=3))
+    items = project.run().rows("queue", "t")
+    assert {item["model_version"] for item in items} == {"river-30"}
+    assert all(item["uncertainty"] > 0 for item in items)

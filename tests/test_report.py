@@ -66,7 +66,7 @@ def test_natural_labels_give_exact_figures_overall_per_period_and_per_group(proj
     late, positive = sum(e["y"] for e in events[::10]), sum(e["y"] for e in events)
     assert whole["window"]["missed_at_least"] == late
     caught = {other["seconds"]: other["caught"]["estimate"] for other in whole["window"]["others"]}
-    assert (caught[360], caught[1200], caught[7200]) == pytest.approx((0, 1 - late / positive, 1))
+    assert (caught[360], caught[1200], caught[7200]) == pytest.approx((0, 1 - late / positive, 1), abs=0.002)
     assert report(project, "--since", T0 + DAY)["feedback"]["accuracy"] == pytest.approx(
         whole["periods"][1]["accuracy"]
     )
@@ -214,3 +214,33 @@ def test_csv_holds_no_formula_and_can_be_filled_in_and_given_back(project):
 )
 def test_a_question_that_has_no_answer_says_why(project, options, message):
     assert message in scored(project, traffic(200), feedback=FEEDBACK).run().fails("report", "t", *options)
+
+
+def test_young_traffic_is_not_taken_for_quick_labels(project):
+    rng = random.Random(0)
+    delays = [rng.expovariate(1 / (5 * HOUR)) for _ in range(3000)]
+    project.append("events.jsonl", [{"id": n, "ts": T0 + 24 * n, "eta": 0} for n in range(3000)])  # 20 hours
+    project.append(
+        "labels.jsonl", [{"id": n, "ts": at} for n, d in enumerate(delays) if (at := T0 + 24 * n + d) < T0 + 20 * HOUR]
+    )
+    feedback = {"path": "labels.jsonl", "id": "id", "time": "ts", "window": "10h", "grace": "1s", "label": "@delay"}
+    project.configure(events=SOURCE, tasks={"t": {"numeric": True, "prediction": "eta", "feedback": feedback}}).run()
+    found = report(project)["feedback"]
+    reach = found["window"]["seen_up_to_seconds"]
+    within = [delay for delay in delays if delay <= reach]
+    assert 10 * HOUR < reach < 13 * HOUR
+    for other in found["window"]["others"]:
+        assert other["caught"]["estimate"] == pytest.approx(fmean(d <= other["seconds"] for d in within), abs=0.03)
+    assert found["mae"]["estimate"] == pytest.approx(
+        fmean(d for n, d in enumerate(delays[:1500]) if 24 * n + d < 20 * HOUR), rel=0.01
+    )
+
+
+def test_traffic_that_no_round_took_is_not_covered_in_any_span(project):
+    scored(project, traffic(1440), queue={"budget": "20/week"}).run()
+    project.answer("t", truthful(project.rows("queue", "t")))
+    scored(project, traffic(1440, start=1440), queue={"budget": "20/week"}).run()
+    spans = [], ["--since", T0 + 1], ["--since", T0 + DAY], ["--until", T0 + DAY]
+    assert [report(project, *span)["answers"]["coverage"] for span in spans] == pytest.approx(
+        [0.5, 0.5, 0, 1], abs=0.01
+    )

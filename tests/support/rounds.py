@@ -5,7 +5,7 @@ import numpy as np
 
 from streamsample.config.tasks import Task
 from streamsample.estimation.breakdown import Basis
-from streamsample.estimation.evidence import Columns
+from streamsample.estimation.evidence import Columns, Timeline
 from streamsample.labelling.journal import Answer, Pick, Round
 from streamsample.labelling.logbook import Logbook
 from streamsample.records.rows import QueueRow, Vote
@@ -21,7 +21,7 @@ def draw(rng, scores, log_weights, days, size):
         lowest = own[np.argpartition(keys[own], size)[: size + 1]]
         *picked, next_in_line = lowest[np.argsort(keys[lowest])].tolist()
         start, sums = day * DAY, (np.exp(log_weights[own]).sum(), confidence[own].sum(), len(own))
-        closed = Round(start, start + DAY, size, keys[next_in_line], len(own), *sums, start + DAY)
+        closed = Round(start, start + DAY, size, keys[next_in_line], len(own), *sums, start + DAY, start + DAY)
         rounds.append(
             [Pick(str(n), closed, at, keys[n], log_weights[n], item(n, scores, start)) for at, n in enumerate(picked)]
         )
@@ -49,7 +49,7 @@ def work(rounds, truth, a_day, natural=(), skips=lambda number: False):
 
 
 def figures(logbook, natural=()):
-    basis = Basis.of_rounds(Columns(TASK), logbook, dict(natural))
+    basis = Basis.of_rounds(Columns(TASK), logbook, dict(natural), Timeline({}, 0, 0, 1))
     return basis.figures(basis.rows)
 
 

@@ -4,7 +4,9 @@ import argparse
 import os
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 
 def parser() -> argparse.ArgumentParser:
@@ -72,6 +74,37 @@ def parser() -> argparse.ArgumentParser:
         "--source", choices=["feedback", "answer", "queue"], help="only natural labels, people's, or the rounds' picks"
     )
 
+    def on_table(own: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        columns: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "COLUMN"}
+        own.add_argument("--ignore", **columns, help="columns that are not features")
+        own.add_argument("--categorical", **columns, help="columns whose numbers are codes")
+        own.add_argument(
+            "--numeric",
+            action=argparse.BooleanOptionalAction,
+            help="the label is a quantity; default: if over 20 numbers",
+        )
+        own.add_argument("--json", action="store_true", help="for programs")
+        return own
+
+    simulate = on_table(command("simulate", "compare strategies on a labelled file", "file", reads_config=False))
+    simulate.add_argument("--label", required=True, metavar="COLUMN", help="the column to predict")
+    simulate.add_argument(
+        "--strategy",
+        nargs="+",
+        default=["default"],
+        metavar="NAME",
+        help="beside random: margin (the default), least_confidence, entropy, committee, spread, or module:function",
+    )
+    simulate.add_argument("--budget", nargs="+", type=_count, default=[400], metavar="N", help="labels; default: 400")
+    simulate.add_argument("--delay", nargs="+", type=_count, default=[0], metavar="N", help="rounds that answers take")
+    simulate.add_argument("--seeds", type=_count, default=5, metavar="N", help="default: %(default)s")
+    simulate.add_argument("--model", metavar="MODULE:NAME", help="a river estimator in place of the default model")
+    simulate.add_argument("--in-order", action="store_true", help="keep the rows' order, to see drift; else shuffled")
+    simulate.add_argument("--pool", action="store_true", help="offer all rows in every round, not as a stream")
+    simulate.add_argument(
+        "--plot", type=Path, metavar="FILE", help="an SVG; default without --json: learning-curves.svg"
+    )
+
     command("explain", "tell what became of one event, and why", "id")
 
     dead = command("dead", "print the dead letters as JSON Lines, or replay them")
@@ -100,6 +133,7 @@ def _count(value: str) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the arrays are too small for threads to pay
-    from streamsample.cli import commands, running
+    from streamsample.cli import running
 
+    commands = import_module("streamsample.cli.tables" if args.command == "simulate" else "streamsample.cli.commands")
     return running.guarded(partial(getattr(commands, args.command.replace("-", "_")), args))

@@ -1,9 +1,11 @@
-"""A status as text."""
+"""Tables, and a status, as text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from streamsample.pipeline.advice import size
 from streamsample.pipeline.status import Report
+
+_MOST_ROWS = 50
 
 
 def render(report: Report) -> str:
@@ -13,6 +15,14 @@ def render(report: Report) -> str:
 def tally(counts: Mapping[str, int]) -> str:
     ordered = sorted(counts.items(), key=lambda item: -item[1])
     return ", ".join(f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in ordered) or "none"
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The first column may hold any text of the user's."""
+    rows = [["".join(c if c.isprintable() else " " for c in row[0][:60]), *row[1:]] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    shown = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows[: _MOST_ROWS + 1]]
+    return shown + ([f"  and {len(rows) - len(shown):,} more; see --json"] if len(rows) > len(shown) else [])
 
 
 def _lines(report: Report) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """A report as text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from streamsample.cli.render import table
 from streamsample.estimation.intervals import Estimate
 from streamsample.estimation.quality import Figures
 from streamsample.records import times
@@ -9,7 +10,6 @@ from streamsample.records.values import text
 
 _TITLES = {"answers": "People's answers", "feedback": "Natural labels"}
 _PER_CLASS = ("share", "precision", "recall", "f1")
-_MOST_ROWS = 50
 
 
 def render_report(report: Figures) -> str:
@@ -22,14 +22,6 @@ def render_report(report: Figures) -> str:
     if report["annotators"] and report["annotators"]["people"]:
         blocks.append(list(_annotators(report["annotators"])))
     return "\n\n".join("\n".join(block) for block in blocks if block)
-
-
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The first column may hold any text of the user's."""
-    rows = [["".join(c if c.isprintable() else " " for c in row[0][:60]), *row[1:]] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    shown = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows[: _MOST_ROWS + 1]]
-    return shown + ([f"  and {len(rows) - len(shown):,} more; see --json"] if len(rows) > len(shown) else [])
 
 
 def _figure(figure: Estimate, style: str = ".1%") -> str:

@@ -1,9 +1,12 @@
 """The kinds of value that settings take, and the one-line errors for wrong ones."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, timedelta
 from difflib import get_close_matches
+from importlib import import_module
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 from pydantic import (
@@ -122,6 +125,17 @@ def read_instant(key: str, value: object) -> int | None:
 
 def read_duration(key: str, value: object) -> int | None:
     return read_argument(lambda given: _positive(_duration(given)), key, value)
+
+
+def imported(key: str, reference: str, folder: Path) -> Any:
+    """What "module:name" refers to, in the folder or the environment."""
+    module, _, name = reference.partition(":")
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    try:
+        return getattr(import_module(module), name)
+    except Exception as error:
+        raise SettingError(key, f"cannot be imported: {type(error).__name__}: {error}", reference) from error
 
 
 def _fields(value: Any) -> list[str]:

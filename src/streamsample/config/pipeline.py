@@ -94,7 +94,7 @@ class Config(Section):
 
     def has_model(self, name: str) -> bool:
         task = self.tasks[name]
-        return bool(task.queue and task.classes and self.events.features and task.model != "production")
+        return bool(task.queue and self.events.features and task.model != "production")
 
     def readings(self) -> dict[str, Reading]:
         """Every source, by its key in the config."""
@@ -139,6 +139,8 @@ class Config(Section):
         for name, task in self.tasks.items():
             if ":" in task.model and not self.events.features:
                 raise SettingError(f"tasks.{name}.model", "needs events.features", task.model)
+            if task.warm_start and not self.has_model(name):
+                raise SettingError(f"tasks.{name}.warm_start", "needs a queue, a model and events.features")
         return self
 
 

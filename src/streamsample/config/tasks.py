@@ -1,5 +1,6 @@
 """The settings of one task: what is predicted, its natural labels and its queue."""
 
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -15,6 +16,7 @@ from streamsample.config.base import (
     SettingError,
     Share,
     Where,
+    choices,
 )
 from streamsample.config.sources import Reading
 from streamsample.errors import RecordError
@@ -105,6 +107,13 @@ class Task(Section):
     prediction: str | None = None
     confidence: str | None = None
     model: str = "default"
+    strategy: str = "default"
+    sharpness: Annotated[float, Field(gt=0, le=20)] | None = None
+    balanced: bool = False
+    loss: Literal["log", "focal"] = "log"
+    costs: dict[str, dict[str, Annotated[float, Field(ge=0, le=1e12)]]] = {}
+    warm_start: Path | None = None
+    warm_label: str = "label"
     exclude: Fields = []
     feedback: Feedback | None = None
     queue: Queue | None = None
@@ -129,6 +138,17 @@ class Task(Section):
         """The fields of events that the task reads."""
         return [*self.where, *self.production_fields(), *(self.feedback.event_fields() if self.feedback else [])]
 
+    def cost_matrix(self) -> list[list[float]] | None:
+        """A row per true class and a column per predicted one. A mistake that `costs` leaves out costs 1."""
+        if not self.costs or not (classes := self.classes):
+            return None
+        matrix = [[float(true != said) for said in classes] for true in classes]
+        for true, row in self.costs.items():
+            for said, cost in row.items():
+                at, column = (classes.index(self._as_label("costs", name)) for name in (true, said))
+                matrix[at][column] = cost
+        return matrix
+
     @model_validator(mode="after")
     def _options_fit(self) -> Self:
         if self.numeric == bool(self.classes):
@@ -142,6 +162,7 @@ class Task(Section):
         elif self.numeric or set(self.classes or ()) == {False, True}:
             self.positive = self._as_label("positive", 1)
         self._check_scores()
+        self._check_learning()
         if self.feedback:
             self._check_feedback(self.feedback)
         return self
@@ -166,9 +187,23 @@ class Task(Section):
             raise SettingError("numeric", "has no class probabilities; name only prediction", True)
         if self.model == "production" and not self.has_production_scores:
             raise SettingError("model", "needs score, probabilities, or prediction with confidence", self.model)
-        if self.model not in ("default", "production") and (self.numeric or ":" not in self.model):
-            problem = 'should be "default", "production" or, with classes, "module:name" of a river classifier'
-            raise SettingError("model", problem, self.model)
+
+    def _check_learning(self) -> None:
+        if self.model not in ("default", "production") and ":" not in self.model:
+            raise SettingError(
+                "model", 'should be "default", "production" or "module:name" of a river estimator', self.model
+            )
+        own = ["spread"] if self.numeric else ["margin", "least_confidence", "entropy", "committee"]
+        if self.strategy not in (known := ["default", *own, "random"]) and ":" not in self.strategy:
+            raise SettingError(
+                "strategy", f'is not "module:name" of a function; {choices(self.strategy, known)}', self.strategy
+            )
+        for key in ("balanced", "costs", "loss"):
+            if self.numeric and getattr(self, key) != Task.model_fields[key].default:
+                raise SettingError(key, "needs classes")
+        if self.loss != "log" and self.model != "default":
+            raise SettingError("loss", "applies to the default model only", self.loss)
+        self.cost_matrix()
 
     def _check_feedback(self, feedback: Feedback) -> None:
         if feedback.default is not None:

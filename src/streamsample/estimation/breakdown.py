@@ -8,7 +8,7 @@ import numpy as np
 
 from streamsample.errors import InputError
 from streamsample.estimation.curves import curve
-from streamsample.estimation.evidence import TRAFFIC, Columns, Evidence, Traffic, control, overlap
+from streamsample.estimation.evidence import ROUNDS, Columns, Evidence, Rounds, Timeline, control
 from streamsample.estimation.quality import Figures, quality
 from streamsample.labelling.logbook import Logbook
 from streamsample.records import times
@@ -45,17 +45,16 @@ class Basis:
 
     columns: Columns
     rows: Evidence
-    traffic: Traffic
-    total: int  # events in all, since `traffic` may lack the oldest or the newest
-    is_by_round: bool
+    timeline: Timeline
+    rounds: Rounds | None = None  # for the queue's picks
 
     @classmethod
-    def of_rounds(cls, columns: Columns, logbook: Logbook, natural: Mapping[str, Label], total: int = 0) -> "Basis":
+    def of_rounds(cls, columns: Columns, logbook: Logbook, natural: Mapping[str, Label], timeline: Timeline) -> "Basis":
         drawn = logbook.sample(natural)
         rounds = {start: picks[0].round for start, picks in logbook.rounds.items() if picks}
         places, covered = {start: at for at, start in enumerate(rounds)}, {one.pick.round.start for one in drawn}
         spans = [
-            (r.start, r.end, r.events, r.start in covered, r.confidence_sum, r.confidence_count)
+            (r.start, min(r.end, r.newest + 1), r.events, r.start in covered, r.confidence_sum, r.confidence_count)
             for r in rounds.values()
         ]
         rows = columns.evidence(
@@ -63,35 +62,37 @@ class Basis:
             [one.label for one in drawn],
             time=[times.from_iso(one.pick.item.time) for one in drawn],
             weight=[one.weight for one in drawn],
-            span=[places[one.pick.round.start] for one in drawn],
+            round=[places[one.pick.round.start] for one in drawn],
         )
-        return cls(columns, rows, np.array(spans, TRAFFIC), total, True)
+        return cls(columns, rows, timeline, np.array(spans, ROUNDS))
+
+    @property
+    def is_erratic(self) -> bool:
+        return self.rounds is not None
 
     def figures(self, rows: Evidence, since: float = -math.inf, until: float = math.inf) -> Figures:
         """`rows` are those of the basis between the two times."""
-        inside = overlap(self.traffic, since, until)
-        events = inside * self.traffic["events"]
-        total = events.sum()
-        if math.isinf(since) and math.isinf(until):
-            total = max(total, self.total) if self.is_by_round else self.total
-        sampled = events[self.traffic["covered"]].sum() if self.is_by_round else rows["weight"].sum()
+        task, rounds, events = self.columns.task, self.rounds, self.timeline.events
+        total = self.timeline.total if math.isinf(since) and math.isinf(until) else events(since, until)
+        sampled, foretold = rows["weight"].sum(), None
+        if rounds is not None:
+            starts, ends = rounds["start"], rounds["end"]
+            is_whole = (starts >= since) & (ends <= until)
+            part = events(np.maximum(starts, since), np.minimum(ends, until)) / np.maximum(1e-9, events(starts, ends))
+            sampled = (np.where(is_whole, 1, part) * rounds["events"] * rounds["covered"]).sum() if len(rows) else 0
+            foretold = control(rows, rounds, is_whole)
         # A figure covers no event that production said nothing of, nor a skipped one whose error could be anything.
-        is_judged = ~np.isnan(rows["prediction"] + (rows["label"] if self.columns.task.numeric else 0))
-        judged = (
-            np.average(is_judged, weights=rows["weight"]) if len(rows) and self.columns.task.production_fields() else 1
-        )
-        coverage = min(1.0, float(sampled / total)) * float(judged) if total else None
-        return {
-            "coverage": coverage,
-            **quality(self.columns.task, rows, self.is_by_round, control(rows, self.traffic, inside == 1)),
-        }
+        is_judged = ~np.isnan(rows["prediction"] + (rows["label"] if task.numeric else 0))
+        judged = np.average(is_judged, weights=rows["weight"]) if len(rows) and task.production_fields() else 1
+        coverage = round(min(1.0, float(sampled / total)) * float(judged), 9) if total else None
+        return {"coverage": coverage, **quality(task, rows, self.is_erratic, foretold)}
 
 
 def breakdown(basis: Basis, question: Question, has_times: bool) -> Figures:
     rows, classes = between(basis.rows, *question.span), basis.columns.task.classes or []
     whole = basis.figures(rows, *question.span)
     curves = [
-        {"label": classes[target], **curve(rows, basis.is_by_round, column, target, question.precision)}
+        {"label": classes[target], **curve(rows, basis.is_erratic, column, target, question.precision)}
         for column, target in enumerate(basis.columns.curves)
     ]
     every = (question.every or _period(rows)) if has_times and len(rows) else None
@@ -129,7 +130,7 @@ def _groups(basis: Basis, rows: Evidence, coverage: float | None) -> list[Figure
     found = sorted(zip(*_split(rows, rows["group"]), strict=True), key=lambda group: -group[1]["weight"].sum())
     return [
         {"value": names[code], "coverage": coverage and coverage * float(part["weight"].sum() / total)}
-        | quality(basis.columns.task, part, basis.is_by_round)
+        | quality(basis.columns.task, part, basis.is_erratic)
         for code, part in found
     ]
 

@@ -15,12 +15,16 @@ _CURVE_POINTS = 40
 _OTHER_WINDOWS = (0.1, 0.25, 0.5, 1.5, 2.0)
 
 
-def about_window(arrived: Evidence, rules: Rules, states: Mapping[str, int], other: int | None = None) -> Figures:
-    """`arrived` are the rows whose label tells something that the default does not.
+def about_window(arrived: Evidence, rules: Rules, clock: int, other: int | None = None) -> Figures:
+    """`arrived` are the rows whose label is not the default, and `clock` the time up to which labels are complete.
 
-    No label later than `window + late` is ever seen, so what the window misses is a lower bound.
+    Delays are compared up to a reach, among the events that are old enough for all of them. That is `window + late`,
+    past which no label is seen, or less while the traffic is young. So what the window misses is a lower bound.
     """
-    reach, arrived = rules.window + rules.late, arrived[np.argsort(arrived["delay"])]
+    missed = float(arrived["weight"][arrived["delay"] > rules.window].sum())
+    reach = min(rules.window + rules.late, max(0, int(clock - np.median(arrived["time"])))) if len(arrived) else 0
+    arrived = arrived[(arrived["time"] + reach <= clock) & (arrived["delay"] <= reach)]
+    arrived = arrived[np.argsort(arrived["delay"])]
     each = sums(arrived["weight"], np.zeros(len(arrived), np.bool_))
     running = np.vstack([np.zeros(each.shape[1]), each.cumsum(axis=0)])
 
@@ -31,23 +35,21 @@ def about_window(arrived: Evidence, rules: Rules, states: Mapping[str, int], oth
 
     quantiles = np.quantile(arrived["delay"].clip(0), np.linspace(0, 1, _CURVE_POINTS)) if len(arrived) else []
     others = {rules.window, *(times * rules.window for times in _OTHER_WINDOWS), *filter(None, [other])}
-    is_late = arrived["delay"] > rules.window
+    late = running[-1] - (in_time := running[np.searchsorted(arrived["delay"], rules.window, side="right")])
+    is_seen = reach > rules.window
     return {
         "seconds": rules.window / SECOND,
         "seen_up_to_seconds": reach / SECOND,
-        "missed_at_least": float(arrived["weight"][is_late].sum()),
-        "missed_share": shares(each[is_late].sum(axis=0), each[~is_late].sum(axis=0), running[-1], running[-1])[0],
-        "cut_off": _cut_off(states),
+        "missed_at_least": missed,
+        "missed_share": shares(late * is_seen, in_time * is_seen, running[-1], running[-1])[0],
         "others": caught(sorted(window for window in others if window <= reach)),
-        "curve": caught(sorted({*map(float, quantiles), rules.window, reach})) if len(arrived) else [],
+        "curve": caught(sorted({*map(float, quantiles), min(rules.window, reach), reach})) if len(arrived) else [],
     }
 
 
-def _cut_off(states: Mapping[str, int]) -> Estimate:
-    """Of the held events whose fate is known, the share that had no label in time."""
+def cut_off(states: Mapping[str, int], still_open: int) -> Estimate:
+    """Of the held events whose window has closed, the share that had no label in time."""
     one = sums(np.ones(1), np.zeros(1, np.bool_))[0]
-    cut, in_time = (
-        one * sum(states.get(state, 0) for state in (LATE, UNKNOWN, DEFAULTED)),
-        one * states.get(OBSERVED, 0),
-    )
+    cut = one * sum(states.get(state, 0) for state in (LATE, UNKNOWN, DEFAULTED))
+    in_time = one * max(0, states.get(OBSERVED, 0) - still_open)
     return shares(cut, in_time, cut + in_time, cut + in_time)[0]

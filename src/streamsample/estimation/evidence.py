@@ -1,6 +1,6 @@
 """Labelled events beside what production said of them, column by column, and the traffic that they stand for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from streamsample.config.tasks import Task
 from streamsample.learning.production import production_predictions, production_probabilities, production_scores
 from streamsample.records import fields
+from streamsample.records.times import HOUR
 from streamsample.records.values import Floats, Label, Mask, Record, numbers, texts
 
 Evidence = NDArray[np.void]  # of Columns.dtype
@@ -16,11 +17,25 @@ MAX_CURVES = 20
 _MAX_GROUPS = 1000
 OTHER_GROUPS = "(other)"
 
-# Spans of time with a count of events. `covered` ones have been sampled.
-Traffic = NDArray[np.void]
-TRAFFIC = np.dtype(
+# Closed rounds. `covered` ones have been sampled; `confident` events are those that `confidence` is summed over.
+Rounds = NDArray[np.void]
+ROUNDS = np.dtype(
     [("start", "i8"), ("end", "i8"), ("events", "f8"), ("covered", "?"), ("confidence", "f8"), ("confident", "f8")]
 )
+
+
+class Timeline:
+    """The traffic between any two times, from its count per hour and its first and last times."""
+
+    def __init__(self, hours: Mapping[int, int], first: int | None, last: int, total: int) -> None:
+        self.total = total  # the hours may lack the oldest
+        edges = np.array([edge for start in hours or [0] for edge in (start, start + HOUR)])
+        self._edges = edges.clip(first, last + 1) if hours else edges
+        self._counts = np.repeat(np.cumsum([0, *(hours.values() or [0])]), 2)[1:-1]
+
+    def events(self, since: Any, until: Any) -> Floats:
+        before, up_to = (np.interp(time, self._edges, self._counts) for time in (since, until))
+        return np.maximum(0, up_to - before)  # type: ignore[no-any-return]
 
 
 class Columns:
@@ -34,7 +49,7 @@ class Columns:
         self.curves = [task.positive_index] if count == 2 else list(range(count if count <= MAX_CURVES else 0))
         self.dtype = np.dtype(
             [
-                *((name, "i8") for name in ("time", "span", "group")),  # `span` is a place in the Traffic
+                *((name, "i8") for name in ("time", "round", "group")),  # `round` is a place in the Rounds
                 *((name, "f8") for name in ("weight", "label", "prediction", "confidence", "delay")),
                 ("scores", "f8", len(self.curves)),
             ]
@@ -61,17 +76,10 @@ class Columns:
         return self.groups.get(value, 0)
 
 
-def overlap(traffic: Traffic, since: float, until: float) -> Floats:
-    """The share of each span that lies between two times."""
-    inside = np.minimum(traffic["end"], until) - np.maximum(traffic["start"], since)
-    share: Floats = (inside / (traffic["end"] - traffic["start"])).clip(0, 1)
-    return share
-
-
-def control(rows: Evidence, traffic: Traffic, is_whole: Mask) -> Floats:
-    """Production's confidence less its mean, where that mean is known: in the spans that `rows` sample whole."""
-    usable = is_whole & traffic["covered"]
-    if not (count := traffic["confident"][usable].sum()):
+def control(rows: Evidence, rounds: Rounds, is_whole: Mask) -> Floats:
+    """Production's confidence less its mean, where that mean is known: in the rounds that `rows` sample whole."""
+    usable = is_whole & rounds["covered"]
+    if not (count := rounds["confident"][usable].sum()):
         return np.zeros(len(rows))
-    centred = np.nan_to_num(rows["confidence"] - traffic["confidence"][usable].sum() / count)
-    return np.where(usable[rows["span"]], centred, 0.0)
+    centred = np.nan_to_num(rows["confidence"] - rounds["confidence"][usable].sum() / count)
+    return np.where(usable[rows["round"]], centred, 0.0)

@@ -1,6 +1,7 @@
 """What cannot be replayed from traffic: the picks of closed rounds, people's answers, and a pipeline's history."""
 
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest
 
 from streamsample.labelling.votes import majority, opinions
 from streamsample.records.rows import ANSWER, LabelledRow, QueueRow, Vote
@@ -16,6 +17,7 @@ class Round(Struct):
     confidence_sum: float  # of production's confidence, over the events that had one
     confidence_count: int
     closed_at: int
+    newest: int  # the time of the newest event that had been read by then
 
 
 class Pick(Struct, tag="pick"):
@@ -30,8 +32,11 @@ class Pick(Struct, tag="pick"):
 
     @property
     def place(self) -> float:
-        """How far through its round it is. Serving by place interleaves the open rounds."""
-        return (self.rank + 0.5) / self.round.size
+        """How far through its round it is. Serving by place interleaves the open rounds.
+
+        Each round has an offset of its own, or the items' ids would decide between rounds.
+        """
+        return (self.rank + (xxh3_64_intdigest(b"%d" % self.round.start) + 1) / 2**64) / self.round.size
 
 
 class Answer(Struct, tag="answer"):
@@ -46,7 +51,10 @@ class Answer(Struct, tag="answer"):
         last = next((own for own in reversed(self.votes) if own.annotator == vote.annotator), None)
         if last is None:
             return vote.action != "undo"
-        return (vote.action, vote.label) != (last.action, last.label) and vote.time >= last.time
+        # A file has no times, so one that is given again must not undo what was done elsewhere since.
+        if vote.via == "file" != last.via and any(_same_word(vote, own) for own in self.votes if own.via == "file"):
+            return False
+        return not _same_word(vote, last) and vote.time >= last.time
 
     def with_vote(self, vote: Vote) -> "Answer":
         return Answer(self.id, self.item, [*self.votes, vote])
@@ -76,6 +84,10 @@ class Answer(Struct, tag="answer"):
             probability=item.probability,
             event=item.event,
         )
+
+
+def _same_word(vote: Vote, other: Vote) -> bool:
+    return (vote.annotator, vote.action, vote.label) == (other.annotator, other.action, other.label)
 
 
 class Start(Struct, tag="start"):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from streamsample.config.tasks import Task
 from streamsample.labelling.consensus import Consensus, Opinions, agreement, dawid_skene
-from streamsample.records.rows import Row, Vote
+from streamsample.records.rows import ANSWER, Row, Vote
 from streamsample.records.values import Label
 
 
@@ -18,7 +18,7 @@ def standing(votes: Iterable[Vote], excluded: Collection[str] = ()) -> list[Vote
     """Each annotator's last word, oldest first, skips included."""
     last: dict[str | None, Vote] = {}
     for vote in votes:
-        if vote.annotator not in excluded and vote.via not in excluded:
+        if vote.annotator not in excluded and vote.via not in excluded and ANSWER not in excluded:
             last.pop(vote.annotator, None)
             last[vote.annotator] = vote
     return [vote for vote in last.values() if vote.action != "undo"]
@@ -107,13 +107,14 @@ def about_annotators(task: Task, items: Sequence[Sequence[Vote]]) -> dict[str, A
     if panel.items and task.classes:
         accuracies = dict(zip(panel.annotators, panel.consensus().accuracies.tolist(), strict=True))
     work = Counter((vote.annotator, vote.action == "skip") for votes in items for vote in standing(votes))
+    counted = {vote.annotator for votes in items for vote in standing(votes, task.exclude)}
     people = [
         {
             "name": name,
             "answers": work[name, False],
             "skips": work[name, True],
             "accuracy": accuracies.get(name),
-            "excluded": name in task.exclude,
+            "excluded": name not in counted,
         }
         for name in sorted({name for name, _ in work}, key=lambda name: (-work[name, False], name or ""))
     ]

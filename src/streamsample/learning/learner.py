@@ -1,48 +1,50 @@
 """A task's model, with what stands in for it while it is cold or broken."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import count, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from streamsample.config.base import SettingError, imported
 from streamsample.config.pipeline import Config
 from streamsample.config.sources import Events
 from streamsample.config.tasks import Task
-from streamsample.errors import RecordError
-from streamsample.learning.features import Encoder
-from streamsample.learning.production import production_scores, top_and_margin
+from streamsample.errors import ConfigError, RecordError
+from streamsample.learning.committee import Committee, Model
+from streamsample.learning.features import Encoder, Features
+from streamsample.learning.production import production_probabilities, production_scores
+from streamsample.learning.strategies import COMMITTEE_SIZE, STRATEGIES, Beliefs, Strategy
 from streamsample.records.labels import LabelReader
 from streamsample.records.values import Floats, Ints, Mask, Record, shown
 from streamsample.sampling.hashing import salt
 
-if TYPE_CHECKING:
-    from streamsample.learning.models import Model
-
 WARM_AFTER = 20
+Records = Sequence[Record] | Features
 
 
 @dataclass(frozen=True, slots=True)
 class Scores:
     """Per event; NaN where nothing is known."""
 
-    uncertainty: Floats  # 1 minus the margin between the two likeliest classes
+    uncertainty: Floats  # the strategy's score
     confidence: Floats  # the probability of the likeliest class
     version: str
-    guesses: Ints | None = None  # the index of the likeliest class, where the model itself scored
+    sharpness: float = 1
+    guesses: Ints | None = None  # the index of the class that the model itself would predict
 
     def keep(self, mask: Mask) -> "Scores":
         guesses = None if self.guesses is None else self.guesses[mask]
-        return Scores(self.uncertainty[mask], self.confidence[mask], self.version, guesses)
+        return Scores(self.uncertainty[mask], self.confidence[mask], self.version, self.sharpness, guesses)
 
 
 class Learner:
     """Learns a task online and scores events, with no server.
 
     `features` and `categorical` are as in [events], and the other options as in [tasks.NAME], except that
-    `model` may also be a river classifier itself.
+    `model` may also be a river estimator itself, and `strategy` a function.
 
     >>> learner = Learner(classes=["ham", "spam"], features="text")
     >>> learner.learn([{"text": "win cash now"}, {"text": "see you at six"}] * 10, ["spam", "ham"] * 10)
@@ -56,42 +58,54 @@ class Learner:
         *,
         features: str | Sequence[str] = (),
         categorical: str | Sequence[str] = (),
-        model: Any = "default",
+        model: Any = None,
+        strategy: Any = None,
         seed: int = 0,
         folder: Path | None = None,
         task: Task | None = None,
         **options: Any,
     ) -> None:
-        self.task = task or Task.parse(options)
-        events = Events.parse({"features": features, "categorical": categorical})
-        self._classes = self.task.classes or []
-        self._read = LabelReader(self.task.classes)
+        named = {"strategy": strategy} if isinstance(strategy, str) else {}
+        self.task = task = Task.parse(options | named) if task is None else task
+        events, folder = Events.parse({"features": features, "categorical": categorical}), folder or Path.cwd()
+        self._read, self._seed = LabelReader(task.classes), seed
+        self._targets = {name: float(index) for index, name in enumerate(task.classes or ())}
         self._encoder = Encoder(events.features, events.categorical, salt(seed, "features"))
-        self._source, self._seed, self._folder = model, seed, folder or Path.cwd()
-        self.has_model = bool(self._classes and events.features and model != "production")
-        self.labels = 0
+        self.strategy = _strategy(task, strategy or task.strategy, folder)
+        self._costs = None if (costs := task.cost_matrix()) is None else np.array(costs)
+        source = task.model if model is None else model
+        self._source = imported("model", source, folder) if isinstance(source, str) and ":" in source else source
+        self.has_model = bool(events.features and source != "production")
+        if isinstance(self._source, str) and source not in ("default", "production"):
+            raise SettingError("model", 'should be "default", "production" or "module:name"', source)
+        self._committee = Committee(task, self._encoder, self._models, seed, refits=source == "default")
         self.error: str | None = None
-        self._targets_seen: set[int] = set()
-        if self.has_model and model != "default":
-            _ = self._model  # a wrong name should fail at the start
+        self._targets_seen: set[float] = set()
+        self._numbers = count()
+        if self.has_model and source != "default":
+            try:
+                self._models()
+            except Exception as error:
+                raise ConfigError(f'model = "{source}" cannot be built: {type(error).__name__}: {error}') from error
 
     @classmethod
     def of(cls, config: Config, name: str) -> "Learner":
-        task, events = config.tasks[name], config.events
-        return cls(
-            task=task,
-            seed=config.seed,
-            folder=config.resolve("."),
-            features=events.features,
-            categorical=events.categorical,
-            model=task.model,
-        )
+        events, task, folder = config.events, config.tasks[name], config.resolve(".")
+        return cls(task=task, seed=config.seed, folder=folder, features=events.features, categorical=events.categorical)
 
-    @cached_property
-    def _model(self) -> "Model":
-        from streamsample.learning.models import build  # importing river takes seconds
+    def _models(self) -> list[Model]:
+        seeds = [salt(self._seed, f"model/{member}") % 2**32 for member in range(self.strategy.members)]
+        if self._source == "default":
+            from streamsample.learning.default_model import DefaultModel  # importing river takes a second
 
-        return build(self._source, self._encoder, self._classes, self._seed, self._folder)
+            return [DefaultModel(self.task, seed) for seed in seeds]
+        from streamsample.learning.user_model import UserModel
+
+        return [UserModel(self.task, seed, self._source) for seed in seeds]
+
+    @property
+    def labels(self) -> int:
+        return self._committee.labels
 
     @property
     def is_warm(self) -> bool:
@@ -106,52 +120,96 @@ class Learner:
         if self.error:
             return f"failing, so picks are uniform: {self.error}"
         if not self.is_warm:
-            return f"warming up ({self.labels} labels; it needs {WARM_AFTER}, of two classes): {stand_in}"
+            return f"warming up ({self.labels} labels; it needs {WARM_AFTER}, and not all alike): {stand_in}"
         return f"learned from {self.labels:,} labels"
 
-    def learn(self, records: Sequence[Record], labels: Iterable[Any]) -> None:
-        """If the model throws, `error` says so and nothing is raised."""
+    def features(self, records: Records) -> Features:
+        """What `predict` and `score` make of records first. Keep it to score the same events again."""
+        return records if isinstance(records, Features) else Features(self._encoder, records)
+
+    def learn(
+        self, records: Sequence[Record], labels: Iterable[Any], ids: Sequence[Hashable] | None = None, source: str = ""
+    ) -> None:
+        """With `ids`, a label replaces the earlier one of its id and source, and None takes that back.
+        If the model throws, `error` says so and nothing is raised."""
         if not self.has_model or not records:
             return
-        targets = [self._target(label) for label, _ in zip(labels, records, strict=True)]
+        targets = [np.nan if y is None and ids else self._target(y) for y, _ in zip(labels, records, strict=True)]
+        self.error = None
         try:
-            self._model.learn(records, targets)
+            self._committee.learn(source, ids or list(islice(self._numbers, len(records))), records, np.array(targets))
         except Exception as error:
             self._fail(error)
-            return
-        self.error = None
-        self.labels += len(targets)
-        self._targets_seen.update(targets)
+        if len(self._targets_seen) < 2:
+            self._targets_seen.update(target for target in targets if target == target)
 
-    def predict(self, records: Sequence[Record]) -> Floats:
-        """The model's probabilities: a row per record, a column per class."""
-        odds = self._model.predict(records)
-        totals = odds.sum(axis=1, keepdims=True)
-        if not np.isfinite(totals).all() or (odds < 0).any():
-            raise ValueError("the model's probabilities are negative or not finite")
-        probabilities = np.full_like(odds, 1 / len(self._classes))
-        np.divide(odds, totals, out=probabilities, where=totals > 0)
-        return probabilities
+    def beliefs(self, records: Records) -> Beliefs:
+        if not self.labels:
+            raise ConfigError("the model has learned no label yet")
+        features = self.features(records)
+        return Beliefs(features.records, self._committee.predict(features), self._costs)
 
-    def score(self, records: Sequence[Record]) -> Scores:
-        if self.is_warm and not self.error and records:
-            try:
-                confidence, margin = top_and_margin(probabilities := self.predict(records))
-                return Scores(1 - margin, confidence, f"river-{self.labels}", probabilities.argmax(axis=1))
-            except Exception as error:
-                self._fail(error)
-        if self.task.has_production_scores and not self.error:
-            confidence, margin = production_scores(self.task, records)
-            return Scores(1 - margin, (1 + margin) / 2 if self.task.score else confidence, "production")
-        unknown = np.full(len(records), np.nan)
+    def predict(self, records: Records) -> Floats:
+        """A row per record and a column of probabilities per class; for a numeric task, the numbers."""
+        probabilities = self.beliefs(records).probabilities
+        return probabilities if self.task.classes else probabilities[:, 0]
+
+    def score(self, records: Records) -> Scores:
+        features = self.features(records)
+        unknown = np.full(len(features.records), np.nan)
+        try:
+            if features.records and not self.error and self.is_warm:
+                beliefs = self.beliefs(features)
+                top, guesses = (
+                    (beliefs.probabilities.max(axis=1), beliefs.choices) if self.task.classes else (unknown, None)
+                )
+                return Scores(self._uncertainty(beliefs), top, f"river-{self.labels}", self.strategy.sharpness, guesses)
+            if features.records and not self.error and self.task.has_production_scores:
+                return self._by_production(features.records)
+        except Exception as error:
+            self._fail(error)
         return Scores(unknown, unknown, "uniform")
 
-    def _target(self, label: Any) -> int:
+    def _by_production(self, records: Sequence[Record]) -> Scores:
+        task, (confidence, margin) = self.task, production_scores(self.task, records)
+        confidence = (1 + margin) / 2 if task.score else confidence
+        probabilities = production_probabilities(task, records)
+        if probabilities is None or self.strategy.members > 1:
+            return Scores(1 - margin, confidence, "production", STRATEGIES["margin"].sharpness)
+        costs = self._costs
+        if costs is None and task.score:  # a threshold says what production takes each mistake to cost
+            costs = np.array([[0, task.threshold], [1 - task.threshold, 0]])[
+                :: (way := 2 * task.positive_index - 1), ::way
+            ]
+        is_known, uncertainty = ~np.isnan(margin), np.full(len(records), np.nan)
+        known = [records[at] for at in np.flatnonzero(is_known).tolist()]
+        uncertainty[is_known] = self._uncertainty(Beliefs(known, probabilities[None, is_known], costs))
+        return Scores(uncertainty, confidence, "production", self.strategy.sharpness)
+
+    def _uncertainty(self, beliefs: Beliefs) -> Floats:
+        scores = np.asarray(self.strategy.score(beliefs), np.float64)
+        if scores.shape != (len(beliefs.events),) or not (np.isfinite(scores) & (scores > -1e-9)).all():
+            raise ValueError("the strategy should give one finite score per event, 0 or more")
+        return scores.clip(0)
+
+    def _target(self, label: Any) -> float:
         try:
-            return self._classes.index(self._read(label))
+            read = self._read(label)
         except RecordError as error:
             raise RecordError(f"the label {shown(label)} {error}") from None
+        return self._targets[read] if self._targets else float(read)
 
     def _fail(self, error: Exception) -> None:
         """The model is tried again with the next labels."""
         self.error = f"{type(error).__name__}: {error}"[:200]
+
+
+def _strategy(task: Task, given: Any, folder: Path) -> Strategy:
+    if given == "default":
+        given = "spread" if task.numeric else "margin"
+    if isinstance(given, str):
+        given = STRATEGIES.get(given) or imported("strategy", given, folder)
+    if not isinstance(given, Strategy):
+        own = next((known for known in STRATEGIES.values() if known.score is given), None)
+        given = own or Strategy(given, members=COMMITTEE_SIZE if task.numeric else 1)
+    return given._replace(sharpness=task.sharpness or given.sharpness)  # type: ignore[no-any-return]

@@ -16,11 +16,11 @@ _DEFAULTS_PER_STEP = 200
 _decode_row = msgspec.json.Decoder(LabelledRow).decode
 
 
-def training_design(task: str, seed: int) -> Design:
+def training_design(task: str, seed: int, has_classes: bool) -> Design:
     options = {
         "of": task,
         "size": STRATUM_SIZE,
-        "by": ["source", "label"],
+        "by": ["source", "label"] if has_classes else ["source"],
         "half_life": "7d",
         "max_strata": 2000,
     }

@@ -47,8 +47,8 @@ def _read_votes(
     for number, (row, _) in enumerate(read_rows(path, Columns(["id", "label"], ["annotator"], verbatim)), 1):
         try:
             record = {key.strip().lower(): value for key, value in parse(row)[0].items()}
-            if ".csv" in path.suffixes and isinstance(record.get("id"), str):  # as `queue --out` may have written it
-                record["id"] = unescaped(record["id"])
+            if ".csv" in path.suffixes:  # as `--out` may have written it
+                record = {key: unescaped(value) if isinstance(value, str) else value for key, value in record.items()}
             if is_blank(record.get("label")):
                 receipt.blank += 1
                 continue

@@ -38,6 +38,8 @@ class Desk:
         self.schedule = Schedule.of(settings, config.events.is_row_ordered())
         self.queue = QueueStore(store, task, settings)
         self._output, self._teacher = output, teacher
+        self._lifetime = self.schedule.length + settings.expire  # of a label's trace, which may precede its item
+        self.queue.fit_overlap()
         self._events_end = config.events.path is not None
 
     def close_rounds(self) -> bool:
@@ -48,12 +50,12 @@ class Desk:
         if not over:
             return False
         self.follow_journal()
-        progress, end = self.queue.progress(), self.schedule.end(over[-1])
+        progress, end, newest = self.queue.progress(), self.schedule.end(over[-1]), clocks.newest(positions)
         with suppress(StaleCommitError):
             commit = Commit(self.queue.shard)
             self.queue.advance(commit, progress, replace(progress, open_from=max(end, progress.open_from)))
             commit.apply()
-            picks = [pick for start in over if start >= progress.served_until for pick in self._draw(start)]
+            picks = [pick for start in over if start >= progress.served_until for pick in self._draw(start, newest)]
             # If these rounds have been served meanwhile, their candidates were going as they were read.
             if picks and self.queue.progress().served_until == progress.served_until:
                 self._output.write("journal", lines(picks))
@@ -94,10 +96,7 @@ class Desk:
         listed = list(places)
         found = {place[1] for place, held in zip(listed, self.queue.candidates.holds(listed), strict=True) if held}
         if found := found | self.queue.items(ids).keys():
-            self.queue.close_observed(found, self._expiry())
-
-    def _expiry(self) -> int:
-        return times.now() + self.schedule.length + self.settings.expire
+            self.queue.close_observed(found, times.now() + self._lifetime)
 
     def _is_over(self, start: int, positions: Collection[Position]) -> bool:
         end = self.schedule.end(start)
@@ -110,11 +109,11 @@ class Desk:
         # A round that holds only latecomers has not begun; closing it would spend the future's budget.
         return nothing_follows and start <= clocks.newest(positions)
 
-    def _draw(self, start: int) -> Iterator[Pick]:
+    def _draw(self, start: int, newest: int) -> Iterator[Pick]:
         _, candidates = next(self.queue.candidates.read([(start, 0)]))
         drawn, tally = candidates.trimmed(self.schedule.size(start)), self.queue.tally(start)
         threshold = drawn.threshold if math.isfinite(drawn.threshold) else None
-        closed = Round(start, self.schedule.end(start), len(drawn.entries), threshold, *tally, times.now())
+        closed = Round(start, self.schedule.end(start), len(drawn.entries), threshold, *tally, times.now(), newest)
         for rank, entry in enumerate(drawn.entries):
             item = replace(_decode_item(entry.body), reason="round", probability=drawn.probability(entry))
             yield Pick(entry.id, closed, rank, entry.key, entry.log_weight, item)
@@ -144,7 +143,7 @@ class Desk:
                 rows.append(row)
                 changes.append(Change(times.from_iso(row.time), old, new))
         self.queue.keep_answers(commit, after)
-        self.queue.seat(commit, votes, self._expiry())
+        self.queue.seat(commit, votes, self._lifetime)
         outbox.send(commit, "labelled", rows)
         self._teacher.pass_on(commit, ANSWER, changes)
 
@@ -157,8 +156,8 @@ def _first_picks(entries: Sequence[Pick | Answer], progress: Progress) -> tuple[
         if (drawn.start, pick.rank) > (progress.serving, progress.last_rank):
             picks.append(pick)
             progress = replace(progress, serving=drawn.start, last_rank=pick.rank)
-        if drawn.end > progress.open_from:
-            progress = replace(progress, open_from=drawn.end)
+        if drawn.end > progress.open_from:  # Redis never sealed this round, so it has lost it, and its positions
+            progress = replace(progress, open_from=drawn.end, restored_until=drawn.newest)
         if pick.rank + 1 == drawn.size and drawn.end > progress.served_until:
             progress = replace(progress, served_until=drawn.end)
     return picks, progress

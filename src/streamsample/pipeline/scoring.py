@@ -6,12 +6,13 @@ import msgspec
 import numpy as np
 
 from streamsample.config.pipeline import Config
-from streamsample.labelling.rounds import Weigher
+from streamsample.labelling.weights import Weigher
 from streamsample.learning.learner import Learner, Scores
 from streamsample.learning.production import production_scores
 from streamsample.pipeline.desk import Desk
 from streamsample.pipeline.stages import Commits
 from streamsample.pipeline.teaching import Teacher
+from streamsample.pipeline.warm_start import start_warm
 from streamsample.records import times
 from streamsample.records.batch import Batch
 from streamsample.records.decoder import Decoded
@@ -20,6 +21,7 @@ from streamsample.records.values import Floats, Ints, Label
 from streamsample.sampling.design import Draw
 from streamsample.sampling.gate import Gate
 from streamsample.sampling.hashing import salt
+from streamsample.store import charts
 from streamsample.store.queues import Tally
 from streamsample.store.shards import Commit
 
@@ -29,7 +31,12 @@ class Scoring:
         self._task, self._desk, self._teacher = config.tasks[task], desk, teacher
         self.tracks = [desk.queue.track]
         self._learner = Learner.of(config, task)
-        self._salt, self._weigher = salt(config.seed, f"queue/{task}"), Weigher.of(self._task)
+        if self._task.warm_start:
+            start_warm(self._learner, config, task)
+        self._salt, self._weigher = (
+            salt(config.seed, f"queue/{task}"),
+            Weigher(self._task, desk.schedule.capacity, config.seed),
+        )
         self._gate = Gate(desk.schedule.capacity, max_strata=1)
         desk.queue.shard.store.on_stale(self._gate.forget)
 
@@ -38,14 +45,16 @@ class Scoring:
         commit = commits[queue.track]
         wanted = decoded.batch.where(self._task.where)
         self._teacher.catch_up(self._learner)
-        scores = self._learner.score(wanted.records)
+        scores = self._learner.score(features := self._learner.features(wanted.records))
         progress = queue.progress()  # after the slow part, so that it is seldom out of date
         queue.expect(commit, progress, "open_from")
         moments = np.full(len(wanted), times.now()) if schedule.by_arrival else wanted.times
-        in_time = moments >= schedule.earliest_welcome(progress.open_from)
+        has_round = (wanted.times <= progress.restored_until) & (schedule.by_arrival | (moments < progress.open_from))
+        in_time = ~has_round & (moments >= schedule.earliest_welcome(progress.open_from))
         batch, scores = wanted.keep(in_time), scores.keep(in_time)
-        filtered, too_late = len(decoded.batch) - len(wanted), len(wanted) - len(batch)
-        commit.count(queue.track.stage, {"scored": len(batch), "filtered": filtered, "too_late": too_late})
+        filtered, too_late = len(decoded.batch) - len(wanted), int((~in_time & ~has_round).sum())
+        commit.count(queue.track.stage, {"scored": len(wanted) - too_late, "filtered": filtered, "too_late": too_late})
+        charts.count_hours(commit, queue.track, wanted.times)
         queue.track.note(commit, {"model": self._learner.state})
         if scores.version == "production" and len(batch):
             queue.track.note(commit, {"unusable_scores": int(np.isnan(scores.uncertainty).all())})
@@ -54,7 +63,9 @@ class Scoring:
         starts = schedule.starts(moments[in_time], progress.open_from)
         items = Items(self._desk.task, self._task.classes or [], batch, scores, starts)
         confidence, _ = production_scores(self._task, batch.records)
-        log_weights = self._weigher.log_weights(scores.uncertainty, confidence)
+        features = features if batch is wanted else self._learner.features(batch.records)
+        table = features.table if self._learner.has_model else None
+        log_weights = self._weigher.log_weights(scores, confidence, starts, table)
         as_items = Batch(batch.ids, batch.times, batch.records, items)
         queue.candidates.offer(
             commit, self._gate, Draw.of(as_items, self._salt, log_weights, starts, [None] * len(batch))

@@ -79,6 +79,8 @@ class Settler:
         if self._desk and settled.observed:
             self._desk.close_observed(settled.observed)  # in another shard, so first: it is safe to repeat
         shard.record(commit, work, settled)
+        if work.clocks.complete != NEVER:
+            shard.labels.note(commit, {"complete_until": work.clocks.complete})
         for row in settled.rows if self._generation else ():
             row.generation = self._generation
         outbox.send(commit, "labelled", settled.rows)

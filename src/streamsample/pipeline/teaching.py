@@ -9,14 +9,12 @@ from streamsample.learning.learner import Learner
 from streamsample.learning.training_log import STRATUM_SIZE, replay, training_design, worth_learning
 from streamsample.pipeline.samples import StoredSample
 from streamsample.records.parsing import loads
-from streamsample.records.rows import ANSWER
+from streamsample.records.rows import ANSWER, FEEDBACK
 from streamsample.sampling.design import Design
 from streamsample.sampling.reservoir import merge
 from streamsample.store import lessons
 from streamsample.store.lessons import Lesson, Subscription
 from streamsample.store.shards import Commit, Store
-
-_REBUILD_STEP = 500
 
 
 class Teacher:
@@ -27,7 +25,7 @@ class Teacher:
             for name, sample in config.samples.items()
             if sample.of == task
         ]
-        self._log = StoredSample(store, training_design(task, config.seed))
+        self._log = StoredSample(store, training_design(task, config.seed, not config.tasks[task].numeric))
         self._settings, self._has_model = config.tasks[task], config.has_model(task)
         self._classes = self._settings.classes or []
         self._subscription: Subscription | None = None
@@ -42,21 +40,28 @@ class Teacher:
             known = {row.id: row.label for row in reconsidered(self._settings, [c.before for c in changes if c.before])}
             rows = reconsidered(self._settings, [change.after for change in changes if change.after])
             news = [row for row in rows if row.id not in known or known[row.id] != row.label]
-            taught = [Lesson(bytes(row.event), row.label) for row in worth_learning(news) if row.label is not None]
+            taught = [Lesson(row.id, bytes(row.event), row.label) for row in worth_learning(news)]
+            taught += (Lesson(gone, b"{}", None) for gone in known.keys() - {row.id for row in rows})
             lessons.publish(commit, self._task, source, taught)
 
     def catch_up(self, learner: Learner) -> None:
         """The first call rebuilds the model from the training log; later ones teach it what is new."""
         if not self._has_model:
             return
-        if self._subscription:
-            fresh = [lesson for lesson in self._subscription.fresh() if lesson.label in self._classes]
-            learner.learn([loads(lesson.event) for lesson in fresh], [lesson.label for lesson in fresh])
-            return
-        self._subscription = Subscription(self._store, self._task)
-        rows = replay(merge(self._log.parts(), STRATUM_SIZE, self._log.design.settings.max_strata))
+        if not self._subscription:
+            self._subscription = Subscription(self._store, self._task)
+            rows = replay(merge(self._log.parts(), STRATUM_SIZE, self._log.design.settings.max_strata))
+            rows = reconsidered(self._settings, rows)
+            for source in (FEEDBACK, ANSWER):
+                self._teach(
+                    learner, source, [Lesson(r.id, bytes(r.event), r.label) for r in rows if r.source == source]
+                )
+        for source, fresh in self._subscription.fresh():
+            self._teach(learner, source, fresh)
+
+    def _teach(self, learner: Learner, source: str, given: Sequence[Lesson]) -> None:
         # Answers outlive a reset with other classes.
-        rows = [row for row in reconsidered(self._settings, rows) if row.label in self._classes]
-        for start in range(0, len(rows), _REBUILD_STEP):
-            step = rows[start : start + _REBUILD_STEP]
-            learner.learn([loads(row.event) for row in step], [row.label for row in step])
+        given = [one for one in given if one.label is None or not self._classes or one.label in self._classes]
+        learner.learn(
+            [loads(one.event) for one in given], [one.label for one in given], [one.id for one in given], source
+        )

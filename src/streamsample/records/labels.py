@@ -1,6 +1,7 @@
 """A task's labels, however they are spelled."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,8 +11,8 @@ from streamsample.records.values import Label, number, shown, text
 _SYNONYMS = (("false", "0", "no", "n", "f"), ("true", "1", "yes", "y", "t"))
 
 
-def _spelling(value: Any) -> str:
-    return (text(value) or "").strip().casefold()
+def spelling(value: Any) -> str:
+    return unicodedata.normalize("NFC", text(value) or "").strip().casefold()
 
 
 class LabelReader:
@@ -19,10 +20,10 @@ class LabelReader:
 
     def __init__(self, classes: Sequence[Label] | None) -> None:
         self._classes = classes
-        self._by_spelling = {_spelling(name): name for name in classes or ()}
+        self._by_spelling = {spelling(name): name for name in classes or ()}
         if len(self._by_spelling) < len(classes or ()):
             raise ValueError("names a class twice (letter case does not count)")
-        if all(any(spelling in group for group in _SYNONYMS) for spelling in self._by_spelling):
+        if all(any(own in group for group in _SYNONYMS) for own in self._by_spelling):
             for group in _SYNONYMS:
                 named = [self._by_spelling[word] for word in group if word in self._by_spelling]
                 if len(named) == 1:
@@ -35,9 +36,9 @@ class LabelReader:
             if not abs(amount) < 1e300:  # so that sums stay finite
                 raise RecordError("is not a number")
             return amount
-        label = self._by_spelling.get(_spelling(value))
+        label = self._by_spelling.get(spelling(value))
         if label is None and not math.isnan(amount):
-            label = self._by_spelling.get(_spelling(amount))
+            label = self._by_spelling.get(spelling(amount))
         if label is None:
             raise RecordError(f"is not one of the classes {', '.join(map(shown, self._classes))}")
         return label

@@ -1,11 +1,12 @@
 """`report`: production's quality by people's answers and by natural labels, as docs/report.md describes it."""
 
-import numpy as np
+from collections.abc import Iterable
 
+from streamsample.config.tasks import DELAY, Feedback
 from streamsample.errors import InputError
 from streamsample.estimation.breakdown import Basis, Question, between, breakdown
-from streamsample.estimation.delays import about_window
-from streamsample.estimation.evidence import TRAFFIC
+from streamsample.estimation.delays import about_window, cut_off
+from streamsample.estimation.evidence import Timeline
 from streamsample.estimation.quality import Figures
 from streamsample.joining import clocks, rules
 from streamsample.joining.rules import Rules
@@ -29,7 +30,7 @@ def report(case: Casework, question: Question) -> Figures:
         "has_predictions": bool(task.production_fields()),
         "wanted_precision": question.precision,
         "answers": task.queue and _answers_section(case, question),
-        "feedback": task.feedback and _feedback_section(case, question, Rules(task, task.feedback)),
+        "feedback": task.feedback and _feedback_section(case, question, task.feedback),
         "annotators": task.queue and about_annotators(task, votes),
     }
     if case.by and list(case.columns.groups)[1:] == [None]:
@@ -38,25 +39,36 @@ def report(case: Casework, question: Question) -> Figures:
 
 
 def _answers_section(case: Casework, question: Question) -> Figures:
-    counts = case.session.store.counts(f"queue:{case.name}")
-    basis = Basis.of_rounds(case.columns, case.logbook, case.natural_labels(), counts["scored"] + counts["too_late"])
+    timeline = _timeline(Track(f"queue:{case.name}", case.session.store.home), ("scored", "too_late"))
+    basis = Basis.of_rounds(case.columns, case.logbook, case.natural_labels(), timeline)
     return breakdown(basis, question, case.has_times)
 
 
-def _feedback_section(case: Casework, question: Question, join: Rules) -> Figures:
+def _feedback_section(case: Casework, question: Question, feedback: Feedback) -> Figures:
+    join, store, task = Rules(case.task, feedback), case.session.store, case.task
     if question.window and question.window > join.window + join.late:
         reach = times.span(join.window + join.late)
         raise InputError(f"no label later than window + late = {reach} is seen, so a longer window cannot be judged")
-    store, (rows, is_default) = case.session.store, case.outcomes.standing()
-    states = store.counts(f"held-events:{case.name}")
-    if join.default is not None:
-        if states[rules.WAITING]:  # an open window has a row only if its label has come, which favours that label
-            clock = clocks.source_clock(Track(f"held-labels:{case.name}", store.home).read().values())
-            is_closed = rows["time"] <= rows["time"][is_default].max(initial=clock - join.closes_after)
-            rows, is_default = rows[is_closed], is_default[is_closed]
-        is_default = rows["label"] == (case.task.classes.index(join.default) if case.task.classes else join.default)
-    hours = charts.hours(Track(f"held-events:{case.name}", store.home))
-    traffic = np.array([(start, start + times.HOUR, count, False, 0, 0) for start, count in hours.items()], TRAFFIC)
-    total = states.total() - states["filtered"] - states[rules.REPEAT] - states[rules.CONFLICT]
-    window = about_window(between(rows[~is_default], *question.span), join, states, question.window)
-    return breakdown(Basis(case.columns, rows, traffic, total, False), question, case.has_times) | {"window": window}
+    (rows, is_default), events = case.outcomes.standing(), Track(f"held-events:{case.name}", store.home)
+    states, labels = store.counts(events.stage), [Track(f"held-labels:{case.name}", shard) for shard in store.shards]
+    # The time up to which the labels are complete.
+    clock = max(
+        clocks.source_clock(labels[0].read().values()) - join.grace,
+        *(int(track.notes().get("complete_until", clocks.NEVER)) for track in labels),
+        int(rows["time"][is_default].max(initial=clocks.NEVER)) + join.window,
+    )
+    default = task.classes.index(join.default) if task.classes and join.default is not None else join.default
+    window = about_window(between(rows[rows["label"] != default], *question.span), join, clock, question.window)
+    # An open window has a row only if its label came quickly.
+    is_open = (rows["time"] + join.window > clock) & bool(states[rules.WAITING])
+    if join.default is not None or feedback.label == DELAY:
+        rows = rows[~is_open]
+    timeline = _timeline(events, states.keys() - {"filtered", rules.REPEAT, rules.CONFLICT})
+    found = breakdown(Basis(case.columns, rows, timeline), question, case.has_times)
+    return found | {"window": window | {"cut_off": cut_off(states, int(is_open.sum()))}}
+
+
+def _timeline(track: Track, outcomes: Iterable[str]) -> Timeline:
+    positions, counts = track.read().values(), track.shard.store.counts(track.stage)
+    total = sum(counts[outcome] for outcome in outcomes)
+    return Timeline(charts.hours(track), clocks.earliest(positions), clocks.newest(positions), total)

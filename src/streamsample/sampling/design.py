@@ -15,6 +15,11 @@ from streamsample.sampling.hashing import salt, uniforms
 from streamsample.sampling.reservoir import SHARED, Cell, Entry
 
 
+def priority_keys(ids: list[str], salted: int, log_weights: Floats) -> Floats:
+    """The lowest are kept."""
+    return np.log(uniforms(ids, salted)) - log_weights
+
+
 @dataclass(frozen=True, slots=True)
 class Draw:
     batch: Batch
@@ -25,7 +30,7 @@ class Draw:
 
     @classmethod
     def of(cls, batch: Batch, salted: int, log_weights: Floats, windows: Ints, strata: list[str | None]) -> "Draw":
-        return cls(batch, np.log(uniforms(batch.ids, salted)) - log_weights, log_weights, windows, strata)
+        return cls(batch, priority_keys(batch.ids, salted, log_weights), log_weights, windows, strata)
 
     def entry(self, row: int) -> Entry:
         batch = self.batch

@@ -14,8 +14,9 @@ _ENTRIES_KEPT = {FEEDBACK: 32, ANSWER: 1000}  # apart, so that a flood of feedba
 
 
 class Lesson(Struct, array_like=True, gc=False):
+    id: str
     event: bytes
-    label: Label
+    label: Label | None  # None takes an earlier lesson back
 
 
 _decode = msgspec.msgpack.Decoder(list[Lesson]).decode
@@ -33,14 +34,16 @@ class Subscription:
 
     def __init__(self, store: Store, task: str) -> None:
         self._client = store.client
-        keys = [shard.key("lessons", task, FEEDBACK) for shard in store.shards]
+        self._sources = {shard.key("lessons", task, FEEDBACK): FEEDBACK for shard in store.shards}
+        self._sources[store.home.key("lessons", task, ANSWER)] = ANSWER
         self._cursors = {
             key: next((entry_id for entry_id, _ in self._client.xrevrange(key, count=1)), b"0-0")
-            for key in (*keys, store.home.key("lessons", task, ANSWER))
+            for key in self._sources
         }
 
-    def fresh(self) -> Iterator[Lesson]:
+    def fresh(self) -> Iterator[tuple[str, list[Lesson]]]:
+        """Each with its source."""
         for key, cursor in list(self._cursors.items()):
             for entry_id, fields in self._client.xrange(key, b"(" + cursor):
                 self._cursors[key] = entry_id
-                yield from _decode(zstandard.decompress(fields[b"lessons"]))
+                yield self._sources[key], _decode(zstandard.decompress(fields[b"lessons"]))

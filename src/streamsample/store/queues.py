@@ -10,6 +10,7 @@ from streamsample.joining.clocks import NEVER
 from streamsample.labelling.journal import Answer, Pick
 from streamsample.labelling.votes import opinions
 from streamsample.records.rows import QueueRow, Vote
+from streamsample.records.times import from_iso
 from streamsample.store.outbox import outbox_key
 from streamsample.store.positions import Track
 from streamsample.store.reservoirs import Reservoirs
@@ -28,6 +29,7 @@ class Progress(msgspec.Struct, frozen=True):
     served_until: int = NEVER  # rounds that start before this are served whole
     serving: int = NEVER  # the start of the round served last, whole or not
     last_rank: int = -1  # in that round
+    restored_until: int = NEVER  # events up to this time were offered to rounds that came back from the journal
     journal_offset: int = 0
 
 
@@ -112,13 +114,26 @@ class QueueStore:
     def release(self, annotator: str) -> None:
         self.shard.run("release", self._claim_keys, [*self._claim_args, annotator])
 
-    def seat(self, commit: Commit, votes: Sequence[tuple[Answer, Vote]], expires: int) -> None:
+    def seat(self, commit: Commit, votes: Sequence[tuple[Answer, Vote]], lifetime: int) -> None:
         """Each vote, with its item's answer as of then, takes or frees a seat."""
-        args: list[Arg] = [*self._claim_args, expires, len(votes)]
+        args: list[Arg] = [*self._claim_args, len(votes)]
         for answer, vote in votes:
             outcome = "answered" if opinions(answer.votes) else "skipped"
-            args += (answer.id, vote.annotator or "", int(vote.action == "undo"), outcome)
+            args += (
+                answer.id,
+                vote.annotator or "",
+                int(vote.action == "undo"),
+                outcome,
+                from_iso(vote.time) + lifetime,
+            )
         commit.step("vote", self._claim_keys, args)
+
+    def fit_overlap(self) -> None:
+        """Closes the items that a lower `overlap` than before leaves with answers enough."""
+        if int(self._client.hget(self._key("state"), "overlap") or 0) != self._overlap:
+            for page in pages(item_id for item_id, _ in self._client.hscan_iter(self._key("seats"), count=_PAGE)):
+                self.shard.run("reseat", self._keys, [self._overlap, len(page), *page])
+            self.shard.set_field(self._key("state"), "overlap", self._overlap)
 
     def expire(self, now: int) -> None:
         while self.shard.run("expire_items", [*self._keys, self._key("answers")], [self._overlap, now, _PAGE]) == _PAGE:

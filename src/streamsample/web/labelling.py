@@ -127,7 +127,7 @@ def skip(task: str, body: AboutItem, office: AtOffice, visitor: Visiting) -> Rec
 
 @router.post("/tasks/{task}/undo")
 def undo(task: str, body: AboutItem, office: AtOffice, visitor: Visiting) -> Receipt:
-    """Take back your answer or skip. Your next claim gives that item first."""
+    """Take back your answer or skip. If that opens the item again, your next claim gives it first."""
     return _vote(office, task, body, visitor, "undo")
 
 

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Response
+from msgspec import UNSET
 
 from streamsample.config.base import read_duration, read_instant
 from streamsample.errors import InputError
@@ -16,7 +17,7 @@ from streamsample.reporting import report as reports
 from streamsample.reporting.drift import sample_drift
 from streamsample.transport.files.csv_cells import csv_text
 from streamsample.web.guard import may_read
-from streamsample.web.office import AtOffice
+from streamsample.web.office import AtOffice, Office
 
 router = APIRouter(prefix="/api", tags=["Reading"], dependencies=[Depends(may_read)])
 Time = Annotated[str | None, Query(description="ISO 8601, or an epoch number.")]
@@ -48,7 +49,7 @@ def report(
     window: Duration = None,
 ) -> dict[str, Any]:
     """What `streamsample report TASK --json` prints."""
-    if by and any(is_within(by, field) or is_within(field, by) for field in office.config.hidden_fields()):
+    if by and _is_masked(office, by):
         raise InputError(f'by = "{by}" would show a field that is masked')
     span = read_instant("since", since), read_instant("until", until)
     question = Question(*span, read_duration("every", every), precision, read_duration("window", window))
@@ -76,6 +77,8 @@ def sample(
     with office.reading() as session:
         rows = results.sample(session, name, read_instant("since", since), read_instant("until", until), merge)
     rows = results.without(office.config.hidden_fields(), rows)
+    for row in rows if any(_is_masked(office, field) for field in office.config.samples[name].by) else ():
+        row.stratum = UNSET
     body, kind = (csv_text(as_dicts(rows)), "text/csv") if format == "csv" else (lines(rows), "application/x-ndjson")
     return Response(body, media_type=kind, headers={"Content-Disposition": f'attachment; filename="{name}.{format}"'})
 
@@ -85,3 +88,7 @@ def drift(name: str, office: AtOffice, reference: Time = None) -> dict[str, Any]
     """Each field of the sample's latest events against a reference: by default, its earliest."""
     with office.reading() as session:
         return sample_drift(session, name, read_instant("reference", reference))
+
+
+def _is_masked(office: Office, field: str) -> bool:
+    return any(is_within(field, hidden) or is_within(hidden, field) for hidden in office.config.hidden_fields())

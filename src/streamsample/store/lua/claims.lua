@@ -78,21 +78,35 @@ function steps.claim()
   return {is_cut_short and 1 or 0, rows, redis.call('ZCARD', q.open), (answered or 0) + (skipped or 0)}
 end
 
+-- (queue; count, each id): for when `overlap` has changed.
+function steps.reseat()
+  local q = next_queue()
+  for _ = 1, next_number() do
+    local id = next_arg()
+    local seats = read_table(q.seats, id)
+    if select(2, count_seats(q, seats)) >= q.overlap and take_off(q, id) then
+      redis.call('HSET', q.closed, id, 'answered')
+      redis.call('HINCRBY', q.counts, 'answered', 1)
+    end
+    shelve(q, id, seats)
+  end
+end
+
 -- (claims; annotator): gives back what they hold.
 function steps.release()
   release(next_claims(), next_arg())
 end
 
--- (claims; expiry, count, each (id, annotator, 1 if the vote is an undo, the outcome should the item close))
+-- (claims; count, each (id, annotator, 1 if the vote is an undo, the outcome should the item close, expiry))
 -- An undo opens the item again, and hands it back to the annotator.
 function steps.vote()
-  local q, expires = next_claims(), next_arg()
+  local q = next_claims()
   for _ = 1, next_number() do
     local id, annotator, is_undo, outcome = next_arg(), next_arg(), next_number() == 1, next_arg()
     local held = is_undo and held_by(q, annotator)
     local _, done = count_seats(q, set_seat(q, id, annotator, is_undo and HELD or DONE))
     local was, is = redis.call('HGET', q.closed, id), done >= q.overlap and outcome
-    redis.call('ZADD', q.expiry, 'GT', expires, id)
+    redis.call('ZADD', q.expiry, 'GT', next_arg(), id)
     if was ~= is and was ~= BY_FEEDBACK then
       if is then redis.call('HSET', q.closed, id, is) else redis.call('HDEL', q.closed, id) end
       if redis.call('HEXISTS', q.items, id) == 1 then

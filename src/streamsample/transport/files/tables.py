@@ -13,6 +13,7 @@ import msgspec
 
 from streamsample.errors import InputError, RecordError
 from streamsample.records.parsing import MAX_BYTES, parse
+from streamsample.records.values import Record
 from streamsample.transport.files.csv_rows import Columns, csv_rows
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,15 @@ def read_rows(path: Path, columns: Columns) -> Iterator[tuple[bytes, bytes]]:
         raise InputError(f"{path}: {error.strerror or error}") from None
     except (InputError, EOFError, zlib.error, csv.Error) as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def read_records(path: Path, columns: Columns) -> Iterator[Record]:
+    """For a table that is used whole, so that a row that cannot be read is an error."""
+    for number, (row, _) in enumerate(read_rows(path, columns)):
+        try:
+            yield parse(row)[0]
+        except RecordError as error:
+            raise InputError(f"{path}, row {number}: {error}") from None
 
 
 def _json_rows(path: Path, file: IO[bytes]) -> Iterator[bytes]:

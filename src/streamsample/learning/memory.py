@@ -1,0 +1,38 @@
+"""The labels that a model is fitted to."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from itertools import islice
+
+import numpy as np
+
+from streamsample.records.values import Floats, Record
+
+CAPACITY = 4000  # per source, so that a flood from one never pushes out another's
+_HALF_LIFE = 1500  # in later labels from the same source
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._sources: dict[str, dict[Hashable, tuple[Record, float]]] = defaultdict(dict)
+
+    def add(self, source: str, lessons: Iterable[tuple[Hashable, Record, float]]) -> int:
+        """A lesson replaces any with its id; one whose target is NaN only takes that back. Returns how many it did."""
+        own, replaced = self._sources[source], 0
+        for key, record, target in lessons:
+            replaced += own.pop(key, None) is not None
+            if target == target:
+                own[key] = record, target
+        for key in list(islice(own, max(0, len(own) - CAPACITY))):
+            del own[key]
+        return replaced
+
+    def recall(self) -> tuple[list[Record], Floats, Floats]:
+        """The records, their targets and their weights."""
+        lessons = [lesson for own in self._sources.values() for lesson in own.values()]
+        ages = np.concatenate([np.arange(len(own))[::-1] for own in self._sources.values()])
+        return (
+            [record for record, _ in lessons],
+            np.array([target for _, target in lessons]),
+            0.5 ** (ages / _HALF_LIFE),
+        )

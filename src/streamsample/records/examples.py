@@ -1,0 +1,79 @@
+"""A table of labelled examples, as a user brings it."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamsample.errors import InputError
+from streamsample.records.fields import flattened, is_within
+from streamsample.records.labels import LabelReader, spelling
+from streamsample.records.values import Floats, Label, Record, is_blank, number, shown
+
+_MOST_NUMBERED_CLASSES, _MOST_CLASSES = 20, 1000
+_EXPORTED = {"id", "time", "state", "label_time"}  # mark an export, in which only the event holds features
+
+
+@dataclass(frozen=True, slots=True)
+class Examples:
+    rows: list[Record]  # flat, and with only the features
+    features: list[str]
+    labels: list[Label | None]  # None where blank
+    classes: list[Label] | None  # None if the label is a quantity
+
+    @classmethod
+    def of(
+        cls, records: Sequence[Record], label: str, ignore: Collection[str] = (), numeric: bool | None = None
+    ) -> "Examples":
+        """Unless `numeric` says, a label is a quantity if it is a number with more than 20 values."""
+        flat = list(map(flattened, records))
+        names = list(dict.fromkeys(name for row in flat for name in row))
+        for wanted in (label, *ignore):
+            if not any(is_within(name, wanted) for name in names):
+                raise InputError(f'there is no column "{wanted}"; the columns: {", ".join(names)[:500] or "none"}')
+        is_export = set(names) >= _EXPORTED
+        features = [
+            name
+            for name in names
+            if not any(is_within(name, left) for left in (label, *ignore))
+            and (not is_export or is_within(name, "event"))
+        ]
+        if not features:
+            raise InputError(f'there is no column to predict "{label}" from')
+        given = [None if is_blank(row.get(label)) else row[label] for row in flat]
+        classes = _classes(label, given, numeric)
+        read = LabelReader(classes)
+        rows = [{name: row.get(name) for name in features} for row in flat]
+        return cls(rows, features, [None if value is None else read(value) for value in given], classes)
+
+    @property
+    def targets(self) -> Floats:
+        """Each class's index, or the quantity; NaN where blank."""
+        indexes = {name: index for index, name in enumerate(self.classes or ())}
+        return np.array([math.nan if one is None else indexes[one] if indexes else one for one in self.labels], float)
+
+    def take(self, places: Sequence[int]) -> "Examples":
+        return Examples(
+            [self.rows[at] for at in places], self.features, [self.labels[at] for at in places], self.classes
+        )
+
+
+def _classes(label: str, given: list[Any], numeric: bool | None) -> list[Label] | None:
+    values: dict[str, Label] = {}
+    for value in given:
+        if value is not None and not isinstance(value, Label):
+            raise InputError(f"{label} = {shown(value)} is not a single label")
+        if value is not None:
+            values.setdefault(spelling(value), value.strip() if isinstance(value, str) else value)
+    words = [value for value in values.values() if math.isnan(number(value))]
+    if len(values) < 2:
+        raise InputError(f'"{label}" has {"one value only" if values else "no value"}')
+    if numeric or (numeric is None and len(values) - len(words) > _MOST_NUMBERED_CLASSES):
+        if words:
+            raise InputError(f'"{label}" looks like a quantity, but {shown(words[0])} is not a number')
+        return None
+    if len(values) > _MOST_CLASSES:
+        raise InputError(f'"{label}" has {len(values):,} values; the limit is {_MOST_CLASSES:,} classes')
+    return sorted(values.values(), key=spelling if words else number)
