@@ -77,10 +77,10 @@ def entropy_sampler(trial):
     sampler, labels = active.EntropySampler(model, seed=trial.seed), 0
     for number, at in enumerate(trial.stream):
         row = plain(rows[at])
-        if number < FIRST_LABELS or sampler.predict_proba_one(row)[1]:
+        if number < FIRST_LABELS or sampler.query_proba_one(row)[1]:
             sampler.learn_one(row, bool(targets[at]) if is_binary else targets[at])
             labels += 1
-    return labels, np.mean([model.predict_one(plain(rows[at])) != targets[at] for at in trial.held_out[:3000]])
+    return labels, np.mean([model.predict_one(plain(rows[at])) != targets[at] for at in trial.held_out])
 
 
 def scikit_activeml(name, trial, table, dense):

@@ -1,6 +1,5 @@
 """One function per command, each returning its exit code."""
 
-import gzip
 import json
 import logging
 import sys
@@ -16,13 +15,11 @@ from streamsample.cli.render import render
 from streamsample.cli.running import load_config, on_signal
 from streamsample.config.base import read_argument, read_duration, read_instant
 from streamsample.config.servers import read_address
-from streamsample.errors import InputError
 from streamsample.pipeline import compatibility, lifecycle, results
 from streamsample.pipeline.advice import advised_status
 from streamsample.pipeline.answers import take_answers
 from streamsample.pipeline.session import Session, open_session
-from streamsample.records.rows import as_dicts, lines
-from streamsample.transport.files.csv_cells import csv_text
+from streamsample.transport.files.writing import write_lines, write_table
 
 log = logging.getLogger(__name__)
 _REFUSALS_SHOWN = 20
@@ -184,10 +181,7 @@ def _print(rows: Sequence[Struct], out: Path | None, if_empty: str) -> int:
     if not rows:
         log.info("%s", if_empty)
     if out is None:
-        sys.stdout.buffer.write(lines(rows))
-    elif {".tsv", ".parquet", ".xlsx"} & set(out.suffixes):
-        raise InputError(f"--out writes JSON Lines or CSV, so {out} should end in .jsonl or .csv")
+        write_lines(sys.stdout.buffer, lambda: rows)
     else:
-        body = csv_text(as_dicts(rows)).encode() if ".csv" in out.suffixes else lines(rows)
-        out.write_bytes(gzip.compress(body) if out.suffix == ".gz" else body)
+        write_table(out, lambda: rows)
     return 0

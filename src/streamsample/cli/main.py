@@ -3,7 +3,6 @@
 import argparse
 import os
 from collections.abc import Sequence
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -18,8 +17,17 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--config", "-c", type=Path, default=Path("streamsample.toml"), metavar="FILE", help=config_help)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, does: str, *positionals: str, reads_config: bool = True) -> argparse.ArgumentParser:
-        own = commands.add_parser(name, help=does, description=does.capitalize() + ".")
+    def command(
+        name: str,
+        does: str,
+        *positionals: str,
+        reads_config: bool = True,
+        home: str = "commands",
+        under: Any = commands,
+    ) -> argparse.ArgumentParser:
+        """`home` is the module with the command's function."""
+        own: argparse.ArgumentParser = under.add_parser(name, help=does, description=does[0].upper() + does[1:] + ".")
+        own.set_defaults(home=home, function=name.replace("-", "_"))
         if reads_config:
             own.add_argument("--config", "-c", type=Path, default=argparse.SUPPRESS, metavar="FILE", help=config_help)
         for positional in positionals:
@@ -74,7 +82,8 @@ def parser() -> argparse.ArgumentParser:
         "--source", choices=["feedback", "answer", "queue"], help="only natural labels, people's, or the rounds' picks"
     )
 
-    def on_table(own: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    def on_table(own: argparse.ArgumentParser, needs_label: bool = True) -> argparse.ArgumentParser:
+        own.add_argument("--label", required=needs_label, metavar="COLUMN", help="the column to predict")
         columns: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "COLUMN"}
         own.add_argument("--ignore", **columns, help="columns that are not features")
         own.add_argument("--categorical", **columns, help="columns whose numbers are codes")
@@ -86,8 +95,9 @@ def parser() -> argparse.ArgumentParser:
         own.add_argument("--json", action="store_true", help="for programs")
         return own
 
-    simulate = on_table(command("simulate", "compare strategies on a labelled file", "file", reads_config=False))
-    simulate.add_argument("--label", required=True, metavar="COLUMN", help="the column to predict")
+    simulate = on_table(
+        command("simulate", "compare strategies on a labelled file", "file", reads_config=False, home="simulate")
+    )
     simulate.add_argument(
         "--strategy",
         nargs="+",
@@ -105,6 +115,54 @@ def parser() -> argparse.ArgumentParser:
         "--plot", type=Path, metavar="FILE", help="an SVG; default without --json: learning-curves.svg"
     )
 
+    audits = command("audit", "look for wrong labels or leaks", reads_config=False).add_subparsers(
+        required=True, metavar="WHAT"
+    )
+    labels = command("labels", "find the labels that are likely wrong", home="audits", under=audits)
+    labels.add_argument("file", metavar="FILE|TASK", help="a file with --label; else a task of the pipeline")
+    on_table(labels, needs_label=False).add_argument(
+        "--requeue", type=_count, metavar="N", help="ask again of the worst N"
+    )
+
+    functions = command(
+        "functions", "judge labelling functions on a file", "file", reads_config=False, home="audits", under=audits
+    )
+    on_table(functions).add_argument("--rules", required=True, type=Path, metavar="FILE", help="the functions, in TOML")
+
+    leakage = command(
+        "leakage",
+        "look for leaks; exits with 1 on finding one",
+        "file",
+        reads_config=False,
+        home="leakage",
+        under=audits,
+    )
+    on_table(leakage).add_argument("--time", metavar="COLUMN", help="when each prediction was made")
+    leakage.add_argument("--window", metavar="DURATION", help="how long after that a label is decided")
+    leakage.add_argument("--entity", metavar="COLUMN", help="the user or thing that a row is about")
+    leakage.add_argument("--first-known", metavar="COLUMN", help="when the entity first became known")
+    leakage.add_argument("--train", metavar="MODULE:NAME", help="your own preparation and training, for the reruns")
+
+    prepare = command(
+        "prepare", "put a table through steps, such as a split or SMOTE", "file", reads_config=False, home="prepare"
+    )
+    on_table(prepare).add_argument(
+        "--step", action="append", required=True, help='in order; like "smote(neighbours=3)"'
+    )
+    prepare.add_argument("--out", required=True, type=Path, metavar="FILE", help="a .jsonl, .csv or .parquet file")
+
+    mix = command(
+        "mix", "plan the training of several tasks, in single-task batches", reads_config=False, home="prepare"
+    )
+    mix.add_argument("files", nargs="+", type=Path, metavar="FILE", help="one table per task")
+    mix.add_argument("--epochs", type=_count, default=5, metavar="N", help="default: %(default)s")
+    mix.add_argument("--batch", type=_count, default=32, metavar="N", help="default: %(default)s")
+    mix.add_argument(
+        "--power", type=float, metavar="A", help="tasks are drawn by size to this power; default: 1 to 0.2"
+    )
+    mix.add_argument("--weights", choices=["equal", "inverse"], default="equal", help="of the tasks' losses")
+    mix.add_argument("--seed", type=_count, default=0, metavar="N", help="default: %(default)s")
+
     command("explain", "tell what became of one event, and why", "id")
 
     dead = command("dead", "print the dead letters as JSON Lines, or replay them")
@@ -118,9 +176,7 @@ def parser() -> argparse.ArgumentParser:
         reader.add_argument("--since", metavar="TIME", help="only events from this time on")
         reader.add_argument("--until", metavar="TIME", help="only events before this time")
     for printer in (sample, queue, export, dead):
-        printer.add_argument(
-            "--out", type=Path, metavar="FILE", help="write to this .jsonl or .csv file; .gz compresses it"
-        )
+        printer.add_argument("--out", type=Path, metavar="FILE", help="write to this .jsonl, .csv or .parquet file")
     return top
 
 
@@ -135,5 +191,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the arrays are too small for threads to pay
     from streamsample.cli import running
 
-    commands = import_module("streamsample.cli.tables" if args.command == "simulate" else "streamsample.cli.commands")
-    return running.guarded(partial(getattr(commands, args.command.replace("-", "_")), args))
+    return running.guarded(lambda: getattr(import_module(f"streamsample.cli.{args.home}"), args.function)(args))

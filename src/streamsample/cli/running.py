@@ -13,6 +13,7 @@ from streamsample.errors import StreamsampleError, UnavailableError
 from streamsample.monitoring import logs
 
 log = logging.getLogger(__name__)
+_DATASET = ("pandas", "sklearn", "imblearn")
 
 
 def guarded(command: Callable[[], int]) -> int:
@@ -27,6 +28,11 @@ def guarded(command: Callable[[], int]) -> int:
     except (StreamsampleError, OSError) as error:
         log.error("%s", error)
         return os.EX_TEMPFAIL if isinstance(error, UnavailableError) else 1
+    except ModuleNotFoundError as error:
+        log.error(
+            '%s; the work on tables needs streamsample\'s extra "dataset"' if error.name in _DATASET else "%s", error
+        )
+        return 1
     except KeyboardInterrupt:
         return 130
     except Exception:

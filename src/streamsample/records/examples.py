@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsample.errors import InputError
+from streamsample.errors import InputError, RecordError
 from streamsample.records.fields import flattened, is_within
 from streamsample.records.labels import LabelReader, spelling
 from streamsample.records.values import Floats, Label, Record, is_blank, number, shown
@@ -25,12 +25,17 @@ class Examples:
 
     @classmethod
     def of(
-        cls, records: Sequence[Record], label: str, ignore: Collection[str] = (), numeric: bool | None = None
+        cls,
+        records: Sequence[Record],
+        label: str,
+        ignore: Collection[str] = (),
+        numeric: bool | None = None,
+        classes: Sequence[Label] | None = None,
     ) -> "Examples":
         """Unless `numeric` says, a label is a quantity if it is a number with more than 20 values."""
         flat = list(map(flattened, records))
         names = list(dict.fromkeys(name for row in flat for name in row))
-        for wanted in (label, *ignore):
+        for wanted in ignore if classes else (label, *ignore):
             if not any(is_within(name, wanted) for name in names):
                 raise InputError(f'there is no column "{wanted}"; the columns: {", ".join(names)[:500] or "none"}')
         is_export = set(names) >= _EXPORTED
@@ -43,10 +48,15 @@ class Examples:
         if not features:
             raise InputError(f'there is no column to predict "{label}" from')
         given = [None if is_blank(row.get(label)) else row[label] for row in flat]
-        classes = _classes(label, given, numeric)
-        read = LabelReader(classes)
+        classes = list(classes) if classes else _classes(label, given, numeric)
+        read, labels = LabelReader(classes), list[Label | None]()
+        for place, value in enumerate(given):
+            try:
+                labels.append(None if value is None else read(value))
+            except RecordError as error:
+                raise InputError(f"row {place}: {label} = {shown(value)} {error}") from None
         rows = [{name: row.get(name) for name in features} for row in flat]
-        return cls(rows, features, [None if value is None else read(value) for value in given], classes)
+        return cls(rows, features, labels, classes)
 
     @property
     def targets(self) -> Floats:

@@ -11,7 +11,9 @@ from streamsample.records.values import Label
 
 Channel = Literal["labelled", "queue", "samples", "unmatched", "dead", "journal"]
 
-FEEDBACK, ANSWER = "feedback", "answer"
+FEEDBACK, ANSWER, FUNCTION = "feedback", "answer", "function"
+SOURCE, SPLIT, WEIGHT = "source", "split", "sample_weight"  # columns of a training set
+TRAIN, VALIDATION, TEST = SPLITS = "train", "validation", "test"
 DEFAULTED, WITHDRAWN = "defaulted", "withdrawn"
 
 

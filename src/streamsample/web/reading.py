@@ -1,5 +1,6 @@
 """The routes that give status, samples and reports."""
 
+import io
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Response
@@ -11,11 +12,10 @@ from streamsample.estimation.breakdown import Question
 from streamsample.pipeline import results
 from streamsample.pipeline.advice import advised_status
 from streamsample.records.fields import is_within
-from streamsample.records.rows import as_dicts, lines
 from streamsample.reporting import activity as activities
 from streamsample.reporting import report as reports
 from streamsample.reporting.drift import sample_drift
-from streamsample.transport.files.csv_cells import csv_text
+from streamsample.transport.files.writing import write_csv, write_lines
 from streamsample.web.guard import may_read
 from streamsample.web.office import AtOffice, Office
 
@@ -79,8 +79,11 @@ def sample(
     rows = results.without(office.config.hidden_fields(), rows)
     for row in rows if any(_is_masked(office, field) for field in office.config.samples[name].by) else ():
         row.stratum = UNSET
-    body, kind = (csv_text(as_dicts(rows)), "text/csv") if format == "csv" else (lines(rows), "application/x-ndjson")
-    return Response(body, media_type=kind, headers={"Content-Disposition": f'attachment; filename="{name}.{format}"'})
+    write, kind = (write_csv, "text/csv") if format == "csv" else (write_lines, "application/x-ndjson")
+    write(body := io.BytesIO(), lambda: rows)
+    return Response(
+        body.getvalue(), media_type=kind, headers={"Content-Disposition": f'attachment; filename="{name}.{format}"'}
+    )
 
 
 @router.get("/samples/{name}/drift")

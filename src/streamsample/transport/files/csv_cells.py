@@ -1,11 +1,8 @@
 """Rows as CSV in which no text becomes a spreadsheet's formula."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable
 
-from streamsample.records.fields import flattened
 from streamsample.records.values import Record, text
 
 _FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)'*(\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n])")
@@ -26,12 +23,3 @@ def unescaped(cell: str) -> str:
 def csv_cells(row: Record, names: Iterable[str]) -> list[object]:
     values = map(row.get, names)
     return [value if type(value) in (int, float) else escaped(text(value) or "") for value in values]
-
-
-def csv_text(rows: Iterable[Record]) -> str:
-    """Objects are spread over columns with dotted names, and lists are JSON."""
-    flat = list(map(flattened, rows))
-    names = list(dict.fromkeys(name for row in flat for name in row))
-    writer = csv.writer(written := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([map(escaped, names), *(csv_cells(row, names) for row in flat)] if flat else [])
-    return written.getvalue()

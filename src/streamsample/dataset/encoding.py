@@ -1,0 +1,89 @@
+"""A table's features as a matrix for scikit-learn, with no set-up."""
+
+from collections.abc import Collection
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import OneHotEncoder
+
+from streamsample.learning.scaling import centre_and_spread
+from streamsample.records.values import Floats, number, numbers, text
+
+Kind = Literal["number", "vector", "category", "text"]
+_MOSTLY, _FEW_TEXTS, _MOST_CATEGORIES, _MOST_WORDS, _MOST_DENSE = 0.9, 30, 200, 20_000, 1000
+
+
+def kind_of(column: "pd.Series[Any]", categorical: Collection[str] = ()) -> Kind:
+    given = column.dropna()
+    if column.name in categorical:
+        return "category"
+    if pd.api.types.is_numeric_dtype(column) or np.isfinite(numbers(given.tolist())).sum() >= _MOSTLY * len(given):
+        return "number"
+    if all(isinstance(value, list) and not any(np.isnan(number(one)) for one in value) for value in given):
+        return "vector"
+    spelled = set(as_text(given))
+    return (
+        "text"
+        if len(spelled) > _FEW_TEXTS and sum(" " in value for value in spelled) > len(spelled) / 2
+        else "category"
+    )
+
+
+def as_text(column: "pd.Series[Any]") -> list[str]:
+    """Empty where missing."""
+    return [text(value) or "" for value in column.astype(object).where(column.notna(), None)]
+
+
+class Encoding:
+    """Numbers are scaled, with a mark where one is missing; categories are one-hot, and text is TF-IDF.
+
+    The matrix is dense unless it is wide. `owners` names the column that each of its own comes from.
+    """
+
+    def __init__(self, categorical: Collection[str] = ()) -> None:
+        self._categorical = categorical
+
+    def fit(self, frame: pd.DataFrame) -> Self:
+        self._parts = {str(name): _fitted(frame[name], kind_of(frame[name], self._categorical)) for name in frame}
+        self.owners = [name for name, part in self._parts.items() for _ in range(part(frame[name][:1]).shape[1])]
+        return self
+
+    def transform(self, frame: pd.DataFrame) -> Any:
+        blocks = [np.ones((len(frame), 0)), *(part(frame[name]) for name, part in self._parts.items())]
+        whole: Any = sparse.hstack([sparse.csr_matrix(block) for block in blocks], format="csr")
+        return whole if any(map(sparse.issparse, blocks)) and whole.shape[1] > _MOST_DENSE else whole.toarray()
+
+
+def _fitted(column: "pd.Series[Any]", kind: Kind) -> Any:
+    if kind == "text":
+        words = TfidfVectorizer(
+            token_pattern=r"\w+|[^\w\s]", ngram_range=(1, 2), max_features=_MOST_WORDS, sublinear_tf=True
+        )
+        words.fit(as_text(column))
+        return lambda own: 3 * words.transform(as_text(own))  # a whole text has length 1, like a single number
+    if kind == "category":
+        codes = OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=2, max_categories=_MOST_CATEGORIES)
+        codes.fit(np.array(as_text(column), object)[:, None])
+        return lambda own: codes.transform(np.array(as_text(own), object)[:, None])
+    width = max(map(len, column.dropna())) if kind == "vector" else 1
+    values = _amounts(column, width, kind)
+    is_gappy = bool(np.isnan(values).any())
+    centres, spreads = np.array(
+        [centre_and_spread(own[~np.isnan(own)] if np.isfinite(own).any() else np.zeros(1)) for own in values.T]
+    ).T
+
+    def scaled(own: "pd.Series[Any]") -> Floats:
+        deviations = ((_amounts(own, width, kind) - centres) / spreads).clip(-10, 10)
+        return np.hstack([np.nan_to_num(deviations), np.isnan(deviations[:, : int(is_gappy)])])
+
+    return scaled
+
+
+def _amounts(column: "pd.Series[Any]", width: int, kind: Kind) -> Floats:
+    if kind == "number":
+        return numbers(column.tolist())[:, None]
+    cells = [value if isinstance(value, list) and len(value) == width else [None] * width for value in column]
+    return numbers([one for cell in cells for one in cell]).reshape(len(column), width)

@@ -1,0 +1,106 @@
+"""A labelled table, and the one shape that every step on it has."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from streamsample.errors import InputError
+from streamsample.records.examples import Examples
+from streamsample.records.fields import flattened
+from streamsample.records.rows import SOURCE, SPLIT, TRAIN, WEIGHT
+from streamsample.records.values import Floats, Label, Mask, Record
+from streamsample.transport.files.csv_rows import Columns
+from streamsample.transport.files.tables import read_records
+from streamsample.transport.files.writing import write_table
+
+Step = Callable[..., "Dataset"]  # takes a Dataset and its own options, and leaves that Dataset as it was
+
+
+@dataclass(frozen=True, slots=True)
+class Dataset:
+    """`frame` has every column, with rows numbered from 0. Its label column holds classes, or numbers, or None.
+
+    Three columns are never features: `split`, `sample_weight`, and `source`, which says where a label came from.
+    """
+
+    frame: pd.DataFrame
+    label: str
+    features: list[str]
+    classes: list[Label] | None  # None if the label is a quantity
+    categorical: Collection[str] = ()
+
+    @classmethod
+    def of(
+        cls,
+        rows: pd.DataFrame | Sequence[Record],
+        label: str,
+        ignore: Collection[str] = (),
+        categorical: Collection[str] = (),
+        numeric: bool | None = None,
+        classes: Sequence[Label] | None = None,
+    ) -> "Dataset":
+        """With `classes`, the label column may be empty or absent."""
+        given: Any = (
+            rows.astype(object).where(rows.notna(), None).to_dict("records") if isinstance(rows, pd.DataFrame) else rows
+        )
+        records = list(map(flattened, given))
+        examples = Examples.of(records, label, ignore, numeric, classes)
+        frame = pd.DataFrame(records)
+        frame[label] = pd.Series(examples.labels, dtype=object)
+        features = [name for name in examples.features if name not in (SOURCE, SPLIT, WEIGHT)]
+        return cls(frame, label, features, examples.classes, categorical)
+
+    @classmethod
+    def read(cls, path: Path | str, label: str, named: Collection[str] = (), **options: Any) -> "Dataset":
+        """From JSON Lines, CSV or Parquet, with the options of `of`. `named` columns are found in any letter case."""
+        codes, is_optional = options.get("categorical", ()), bool(options.get("classes"))
+        columns = Columns([] if is_optional else [label], [label, *named, *options.get("ignore", ()), *codes], codes)
+        return cls.of(list(read_records(Path(path), columns)), label, **options)
+
+    def write(self, path: Path | str) -> None:
+        records: Any = self.frame.astype(object).where(self.frame.notna(), None).to_dict("records")
+        write_table(Path(path), lambda: records)
+
+    def pipe(self, step: Step, **options: Any) -> "Dataset":
+        return step(self, **options)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def column(self, name: str) -> "pd.Series[Any]":
+        """In an export, the event's fields may be named without `event.`."""
+        for own in (name, f"event.{name}"):
+            if own in self.frame:
+                return self.frame[own]
+        raise InputError(f'there is no column "{name}"; the columns: {", ".join(self.frame)[:500]}')
+
+    @property
+    def targets(self) -> Floats:
+        """Each class's index, or the quantity; NaN where there is no label."""
+        return Examples([], [], [None if pd.isna(one) else one for one in self.frame[self.label]], self.classes).targets
+
+    @property
+    def is_labelled(self) -> Mask:
+        return self.frame[self.label].notna().to_numpy(np.bool_, copy=True)
+
+    @property
+    def is_training(self) -> Mask:
+        """Every row, if the table has not been split."""
+        return (
+            (self.frame[SPLIT] == TRAIN).to_numpy(np.bool_, copy=True)
+            if SPLIT in self.frame
+            else np.ones(len(self), np.bool_)
+        )
+
+    def with_frame(self, *parts: pd.DataFrame) -> "Dataset":
+        """The same kind of table, with the rows of these parts."""
+        return replace(self, frame=pd.concat(parts, ignore_index=True))
+
+    def require_classes(self, work: str) -> list[Label]:
+        if not self.classes:
+            raise InputError(f'{work} needs classes, and "{self.label}" is a quantity')
+        return self.classes
