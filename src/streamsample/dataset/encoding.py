@@ -12,7 +12,7 @@ from sklearn.preprocessing import OneHotEncoder
 from streamsample.learning.scaling import centre_and_spread
 from streamsample.records.values import Floats, number, numbers, text
 
-Kind = Literal["number", "vector", "category", "text"]
+Kind = Literal["number", "time", "vector", "category", "text"]
 _MOSTLY, _FEW_TEXTS, _MOST_CATEGORIES, _MOST_WORDS, _MOST_DENSE = 0.9, 30, 200, 20_000, 1000
 
 
@@ -24,6 +24,8 @@ def kind_of(column: "pd.Series[Any]", categorical: Collection[str] = ()) -> Kind
         return "number"
     if all(isinstance(value, list) and not any(np.isnan(number(one)) for one in value) for value in given):
         return "vector"
+    if np.isfinite(_seconds(given[:1000])).mean() >= _MOSTLY:
+        return "time"
     spelled = set(as_text(given))
     return (
         "text"
@@ -38,7 +40,7 @@ def as_text(column: "pd.Series[Any]") -> list[str]:
 
 
 class Encoding:
-    """Numbers are scaled, with a mark where one is missing; categories are one-hot, and text is TF-IDF.
+    """Numbers and ISO times are scaled, with a mark where one is missing; categories are one-hot, and text is TF-IDF.
 
     The matrix is dense unless it is wide. `owners` names the column that each of its own comes from.
     """
@@ -82,8 +84,15 @@ def _fitted(column: "pd.Series[Any]", kind: Kind) -> Any:
     return scaled
 
 
+def _seconds(column: "pd.Series[Any]") -> Floats:
+    moments = pd.to_datetime(as_text(column), errors="coerce", utc=True, format="ISO8601")
+    return np.asarray((moments - pd.Timestamp(0, tz="UTC")).total_seconds())
+
+
 def _amounts(column: "pd.Series[Any]", width: int, kind: Kind) -> Floats:
     if kind == "number":
         return numbers(column.tolist())[:, None]
+    if kind == "time":
+        return _seconds(column)[:, None]
     cells = [value if isinstance(value, list) and len(value) == width else [None] * width for value in column]
     return numbers([one for cell in cells for one in cell]).reshape(len(column), width)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from streamsample.errors import InputError
+from streamsample.errors import InputError, RecordError
 from streamsample.records.examples import Examples
 from streamsample.records.fields import flattened
 from streamsample.records.rows import SOURCE, SPLIT, TRAIN, WEIGHT
+from streamsample.records.times import find_day_order, instant
 from streamsample.records.values import Floats, Label, Mask, Record
 from streamsample.transport.files.csv_rows import Columns
 from streamsample.transport.files.tables import read_records
@@ -76,7 +77,17 @@ class Dataset:
         for own in (name, f"event.{name}"):
             if own in self.frame:
                 return self.frame[own]
-        raise InputError(f'there is no column "{name}"; the columns: {", ".join(self.frame)[:500]}')
+        raise InputError(f'there is no column "{name}"; the columns: {", ".join(self.frame.columns)[:500]}')
+
+    def times(self, name: str) -> Floats:
+        """A column of times in any usual spelling, in microseconds; NaN where blank."""
+        values = self.column(name).dropna()
+        try:
+            day_first = find_day_order(values)
+            moments = {value: instant(value, day_first=day_first) for value in set(values.tolist())}
+        except (RecordError, TypeError) as error:
+            raise InputError(f'the column "{name}" has a value that {error}') from None
+        return np.array([moments.get(value, np.nan) for value in self.column(name).tolist()], np.float64)
 
     @property
     def targets(self) -> Floats:
