@@ -86,7 +86,7 @@ def _fitted(column: "pd.Series[Any]", kind: Kind) -> Any:
 
 def _seconds(column: "pd.Series[Any]") -> Floats:
     moments = pd.to_datetime(as_text(column), errors="coerce", utc=True, format="ISO8601")
-    return np.asarray((moments - pd.Timestamp(0, tz="UTC")).total_seconds())
+    return np.where(moments.isna(), np.nan, moments.tz_localize(None).to_numpy("datetime64[s]").astype(np.int64))
 
 
 def _amounts(column: "pd.Series[Any]", width: int, kind: Kind) -> Floats:
