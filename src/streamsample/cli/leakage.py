@@ -1,0 +1,43 @@
+"""`audit leakage`."""
+
+import json
+import logging
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from streamsample.cli.render import table
+from streamsample.cli.tables import read_dataset
+from streamsample.config.base import imported
+from streamsample.dataset.leakage import Audit, audit_leakage
+from streamsample.errors import StreamsampleError
+
+
+def leakage(args: Namespace) -> int:
+    """Bad input ends with 2, since 1 means a leak."""
+    try:
+        with redirect_stdout(sys.stderr):  # the user's function may print
+            train = imported("--train", args.train, Path.cwd()) if args.train else None
+            data = read_dataset(args, named=[name for name in (args.time, args.entity, args.first_known) if name])
+            audit = audit_leakage(data, args.time, args.window, args.entity, args.first_known, train)
+    except (StreamsampleError, OSError) as error:
+        logging.getLogger(__name__).error("%s", error)
+        return 2
+    if args.json:
+        print(json.dumps(audit.as_dict(), indent=2))
+    else:
+        model = args.train or "a built-in model; give --train to test your own preparation"
+        print(f"{len(data):,} rows, {audit.split}; the reruns use {model}\n")
+        print(*table(list(_rows(audit))), f"\nverdict: {audit.verdict}", sep="\n")
+    return int(audit.verdict == "leak")
+
+
+def _rows(audit: Audit) -> Iterator[list[str]]:
+    for check in audit.checks:
+        yield [check.name, check.result, check.found]
+        if rows := sorted({row for leak in check.leaks for row in leak.rows})[:10]:
+            yield ["", "", f"rows, from 0: {', '.join(map(str, rows))}"]
+        if check.advice:
+            yield ["", "", f"to do: {check.advice}"]
