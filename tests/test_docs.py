@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from streamsample.cli.main import parser
-from streamsample.config import pipeline, samples, servers, sources, tasks
+from streamsample.config import functions, pipeline, samples, servers, sources, tasks
 
 ROOT = Path(__file__).parent.parent
 
@@ -28,8 +28,12 @@ def test_the_documented_settings_are_the_real_ones():
         tasks.Task,
         tasks.Feedback,
         tasks.Queue,
+        functions.Function,
     )
-    real = {key for section in sections for key in section.model_fields} - {"feedback", "queue"} | {"name", "seed"}
+    real = {key for section in sections for key in section.model_fields} - {"feedback", "functions", "queue"} | {
+        "name",
+        "seed",
+    }
     assert set(re.findall(r"`(\w+)`", " ".join(first_cells))) == real
 
 

@@ -11,6 +11,7 @@ from statistics import fmean, stdev
 
 import pytest
 
+from streamsample.dataset.latest import Latest
 from streamsample.pipeline import results
 from tests.support import reference
 from tests.support.project import T0, Project
@@ -79,7 +80,7 @@ def runs(tmp_path_factory, redis_url):
             worker.settle()
             for name in KINDS:
                 found[name].append({int(row.id): row.probability for row in results.sample(session, name)})
-            found["held"].append({int(row.id): row.probability for row in results.export(session, "t")})
+            found["held"].append({int(row.id): row.probability for row in Latest(session, "t", ["feedback"])})
             found["merged"].append({int(r.id): r.probability for r in results.sample(session, "windowed", merge=True)})
     return found
 

@@ -1,11 +1,12 @@
 """One function per command, each returning its exit code."""
 
+import hashlib
 import json
 import logging
 import sys
 import threading
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -66,7 +67,7 @@ def run(args: Namespace) -> int:
 
 
 def status(args: Namespace) -> int:
-    with _verified(args) as session:
+    with verified(args) as session:
         found = advised_status(session.config, session.store)
     print(json.dumps(found, indent=2) if args.json else render(found))
     return 0
@@ -74,13 +75,13 @@ def status(args: Namespace) -> int:
 
 def sample(args: Namespace) -> int:
     since, until = read_instant("--since", args.since), read_instant("--until", args.until)
-    with _verified(args) as session:
+    with verified(args) as session:
         rows = results.sample(session, args.name, since, until, args.merge)
     return _print(rows, args.out, "no rows; `streamsample status` shows what has been read")
 
 
 def queue(args: Namespace) -> int:
-    with _verified(args) as session:
+    with verified(args) as session:
         items = results.open_items(session, args.task, args.limit)
         reason = (
             None if items else advised_status(session.config, session.store)["tasks"][args.task]["queue"]["why_empty"]
@@ -89,7 +90,7 @@ def queue(args: Namespace) -> int:
 
 
 def label(args: Namespace) -> int:
-    with _verified(args) as session:
+    with verified(args) as session:
         receipt = take_answers(session, args.task, Path(args.file))
     print(
         f"{receipt.recorded:,} answers recorded, {receipt.already_known:,} already known, "
@@ -115,7 +116,7 @@ def report(args: Namespace) -> int:
 
     span = read_instant("--since", args.since), read_instant("--until", args.until)
     every, window = read_duration("--every", args.every), read_duration("--window", args.window)
-    with _verified(args) as session:
+    with verified(args) as session:
         found = reports.report(Casework(session, args.task, args.by), Question(*span, every, args.precision, window))
     print(json.dumps(found, indent=2) if args.json else render_report(found))
     return 0
@@ -126,22 +127,33 @@ def label_studio(args: Namespace) -> int:
 
     stop = threading.Event()
     on_signal(stop.set)
-    with _verified(args) as session:
+    with verified(args) as session:
         keep_exchanging(session, args.task, stop, args.once)
     return 0
 
 
 def export(args: Namespace) -> int:
+    from streamsample.dataset.export import Export, Filters
+
+    span = read_instant("--as-of", args.as_of), read_instant("--since", args.since), read_instant("--until", args.until)
+    filters = Filters(args.source, args.with_functions, *span, args.drop_suspects, args.split, args.entity)
     with open_session(load_config(args)) as session:  # it reads the output, so it works whatever Redis has lost
         compatibility.check(session.config, session.store, with_parts=False)
-        rows = results.export(session, args.task, args.source)
-    return _print(rows, args.out, "no labelled rows yet; `streamsample status` shows what is waiting")
+        with Export(session, args.task, filters) as rows:
+            _write(rows, args.out)
+            if not (manifest := rows.manifest())["rows"]:
+                log.info("no labelled rows yet; `streamsample status` shows what is waiting")
+    if args.out and args.out.is_file():
+        with args.out.open("rb") as file:
+            manifest["sha256"] = hashlib.file_digest(file, "sha256").hexdigest()
+        Path(f"{args.out}.manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
+    return 0
 
 
 def explain(args: Namespace) -> int:
     from streamsample.inspection.explanation import explanation
 
-    with _verified(args) as session:
+    with verified(args) as session:
         print("\n".join(explanation(session, args.id)))
     return 0
 
@@ -149,7 +161,7 @@ def explain(args: Namespace) -> int:
 def dead(args: Namespace) -> int:
     from streamsample.pipeline import dead_letters
 
-    with _verified(args) as session:
+    with verified(args) as session:
         if args.replay is None:
             return _print(dead_letters.outstanding(session), args.out, "no dead letters")
         replayed, failures = dead_letters.replay(session, Path(args.replay) if args.replay else None)
@@ -165,7 +177,7 @@ def reset(args: Namespace) -> int:
 
 
 @contextmanager
-def _verified(args: Namespace) -> Iterator[Session]:
+def verified(args: Namespace) -> Iterator[Session]:
     with open_session(load_config(args)) as session:
         lifecycle.verify(session)
         yield session
@@ -180,8 +192,12 @@ def _refuse(refusals: Sequence[str]) -> int:
 def _print(rows: Sequence[Struct], out: Path | None, if_empty: str) -> int:
     if not rows:
         log.info("%s", if_empty)
+    _write(rows, out)
+    return 0
+
+
+def _write(rows: Iterable[Struct], out: Path | None) -> None:
     if out is None:
         write_lines(sys.stdout.buffer, lambda: rows)
     else:
         write_table(out, lambda: rows)
-    return 0

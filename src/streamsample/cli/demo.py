@@ -12,6 +12,7 @@ from river import datasets
 
 from streamsample.cli.render import tally
 from streamsample.config.pipeline import Config
+from streamsample.dataset.latest import Latest
 from streamsample.learning.learner import Learner
 from streamsample.pipeline import results
 from streamsample.pipeline.answers import take_answers
@@ -137,7 +138,7 @@ def _compare(
         guesses = learner.predict(held_out).argmax(axis=1)
         return fmean(classes[guess] != truth[event["id"]] for guess, event in zip(guesses, held_out, strict=True))
 
-    natural, asked = ({row.id for row in results.export(session, TASK, s)} for s in ("feedback", "answer"))
+    natural, asked = ({row.id for row in Latest(session, TASK, [source])} for source in ("feedback", "answer"))
     others = [event["id"] for event in stream if event["id"] not in natural]
     drawn = [error(natural | set(rng.sample(others, len(asked)))) for _ in range(_RANDOM_DRAWS)]
     print(f"\nError on {len(held_out)} other rows, after learning the {len(natural)} joined labels and")

@@ -78,14 +78,19 @@ def parser() -> argparse.ArgumentParser:
     studio.add_argument("--once", action="store_true", help="one exchange, then end")
 
     export = command("export", "print the latest labelled row per event as JSON Lines", "task")
-    export.add_argument(
-        "--source", choices=["feedback", "answer", "queue"], help="only natural labels, people's, or the rounds' picks"
-    )
+    sources = ["feedback", "answer", "function", "queue"]
+    export.add_argument("--source", choices=sources, help="only labels from there; the queue's are its rounds' picks")
+    export.add_argument("--with-functions", action="store_true", help="use labelling functions where no label is")
+    export.add_argument("--as-of", metavar="TIME", help="exactly what was known then")
+    export.add_argument("--split", nargs="+", type=float, default=(), metavar="SHARE", help="by time, like 70 15 15")
+    export.add_argument("--entity", metavar="FIELD", help="keep each of its values in one split")
+    export.add_argument("--drop-suspects", action="store_true", help="leave out what `audit labels` doubts")
 
     def on_table(own: argparse.ArgumentParser, needs_label: bool = True) -> argparse.ArgumentParser:
         own.add_argument("--label", required=needs_label, metavar="COLUMN", help="the column to predict")
         columns: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "COLUMN"}
         own.add_argument("--ignore", **columns, help="columns that are not features")
+        own.add_argument("--classes", nargs="+", type=_label, metavar="CLASS", help="if the label column lacks some")
         own.add_argument("--categorical", **columns, help="columns whose numbers are codes")
         own.add_argument(
             "--numeric",
@@ -172,12 +177,16 @@ def parser() -> argparse.ArgumentParser:
     reset.add_argument("kind", choices=["sample", "task"])
     reset.add_argument("name", metavar="NAME")
 
-    for reader in (sample, report):
+    for reader in (sample, report, export):
         reader.add_argument("--since", metavar="TIME", help="only events from this time on")
         reader.add_argument("--until", metavar="TIME", help="only events before this time")
     for printer in (sample, queue, export, dead):
         printer.add_argument("--out", type=Path, metavar="FILE", help="write to this .jsonl, .csv or .parquet file")
     return top
+
+
+def _label(value: str) -> bool | int | str:
+    return int(value) if value.isdecimal() else {"true": True, "false": False}.get(value, value)
 
 
 def _count(value: str) -> int:

@@ -42,6 +42,8 @@ def _lines(report: Report) -> Iterator[str]:
             yield f"  queue    {queue['open']:,} open" + (f": {queue['why_empty']}" if queue["why_empty"] else "")
             yield f"  items    {tally(queue['items'])}; events: {tally(queue['events'])}"
             yield f"  model    {queue['model'] or 'has scored nothing yet'}"
+        if functions := task["functions"]:
+            yield f"  rules    {tally(functions['events'])}; votes: {tally(functions['votes'])}"
     verdicts = {True: "every record is accounted for", False: "do not balance", None: "a batch is on its way"}
     yield f"books      {verdicts[report['balanced']]}"
     yield from (f"worker     {name}: {state}" for name, state in report["workers"].items())

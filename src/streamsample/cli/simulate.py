@@ -13,7 +13,9 @@ from streamsample.transport.files.tables import read_records
 
 def read_examples(args: Namespace) -> Examples:
     columns = Columns([args.label], [*args.ignore, *args.categorical], args.categorical)
-    return Examples.of(list(read_records(Path(args.file), columns)), args.label, args.ignore, args.numeric)
+    return Examples.of(
+        list(read_records(Path(args.file), columns)), args.label, args.ignore, args.numeric, args.classes
+    )
 
 
 def simulate(args: Namespace) -> int:

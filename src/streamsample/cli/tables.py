@@ -2,14 +2,14 @@
 
 from argparse import Namespace
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from streamsample.dataset.table import Dataset
 
 
-def read_dataset(args: Namespace, named: Collection[str] = (), **more: Any) -> "Dataset":
+def read_dataset(args: Namespace, named: Collection[str] = ()) -> "Dataset":
     from streamsample.dataset.table import Dataset
 
     options = {"ignore": args.ignore, "categorical": args.categorical, "numeric": args.numeric}
-    return Dataset.read(args.file, args.label, named, **options, **more)
+    return Dataset.read(args.file, args.label, named, **options, classes=args.classes or None)

@@ -10,6 +10,7 @@ from streamsample.config.base import (
     Duration,
     Fields,
     Instant,
+    Name,
     Period,
     Rate,
     Section,
@@ -18,6 +19,7 @@ from streamsample.config.base import (
     Where,
     choices,
 )
+from streamsample.config.functions import Function
 from streamsample.config.sources import Reading
 from streamsample.errors import RecordError
 from streamsample.records.fields import is_within
@@ -115,6 +117,7 @@ class Task(Section):
     warm_start: Path | None = None
     warm_label: str = "label"
     exclude: Fields = []
+    functions: dict[Name, Function] = {}
     feedback: Feedback | None = None
     queue: Queue | None = None
 
@@ -136,7 +139,13 @@ class Task(Section):
 
     def fields(self) -> list[str]:
         """The fields of events that the task reads."""
-        return [*self.where, *self.production_fields(), *(self.feedback.event_fields() if self.feedback else [])]
+        voted_on = [own.field for own in self.functions.values() if own.field]
+        return [
+            *self.where,
+            *voted_on,
+            *self.production_fields(),
+            *(self.feedback.event_fields() if self.feedback else []),
+        ]
 
     def cost_matrix(self) -> list[list[float]] | None:
         """A row per true class and a column per predicted one. A mistake that `costs` leaves out costs 1."""
@@ -198,12 +207,15 @@ class Task(Section):
             raise SettingError(
                 "strategy", f'is not "module:name" of a function; {choices(self.strategy, known)}', self.strategy
             )
-        for key in ("balanced", "costs", "loss"):
+        for key in ("balanced", "costs", "loss", "functions"):
             if self.numeric and getattr(self, key) != Task.model_fields[key].default:
                 raise SettingError(key, "needs classes")
         if self.loss != "log" and self.model != "default":
             raise SettingError("loss", "applies to the default model only", self.loss)
         self.cost_matrix()
+        for name, function in self.functions.items():
+            for label in function.labels():
+                self._as_label(f"functions.{name}.label", label)
 
     def _check_feedback(self, feedback: Feedback) -> None:
         if feedback.default is not None:

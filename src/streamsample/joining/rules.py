@@ -19,6 +19,7 @@ UNCOVERED = "uncovered"  # the window ended before the labels begin
 TOO_OLD = "too_old"  # the event came after labels of its time had been let go
 REPEAT, CONFLICT = "repeat", "conflict"  # the same record, or another, already has this id
 MATCHED, UNMATCHED, NOT_HELD = "matched", "unmatched", "not_held"
+_HISTORY = 100
 
 
 class Evidence(NamedTuple):
@@ -34,6 +35,7 @@ class Outcome(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False
     label: Label | None = None
     revision: int = 0
     label_time: int = 0
+    history: tuple[tuple[int, Label], ...] = ()  # of several labels, the first hundred with their times
 
 
 class Rules:
@@ -72,7 +74,9 @@ class Rules:
             time, value = max(counted, key=lambda label: self._rank(label[1]))
         else:
             time, value = counted[-1][0], math.fsum(cast(float, value) for _, value in counted)
-        return Outcome(OBSERVED if on_time else LATE, value, len(seen), time)
+        return Outcome(
+            OBSERVED if on_time else LATE, value, len(seen), time, tuple(seen[:_HISTORY] if seen[1:] else ())
+        )
 
     def _rank(self, label: Label) -> float:
         return self._order[label] if self._order else cast(float, label)

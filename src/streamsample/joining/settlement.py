@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from msgspec import Raw
+from msgspec import UNSET, Raw
 
 from streamsample.joining import rules as states
 from streamsample.joining.blocks import Agenda, Block, EventBlock, LabelBlock, Marks
@@ -143,6 +143,7 @@ class Settlement:
             revision=outcome.revision,
             label_time=iso(outcome.label_time),
             source=FEEDBACK,
+            history=[(iso(time), label) for time, label in outcome.history] if outcome.history else UNSET,
             probability=block.probabilities[row],
             event=Raw(block.payloads[row]),
         )

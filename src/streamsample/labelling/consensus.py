@@ -28,8 +28,11 @@ class Consensus(NamedTuple):
     accuracies: Floats  # per source
 
 
-def dawid_skene(opinions: Opinions, classes: int) -> Consensus:
+def dawid_skene(opinions: Opinions, classes: int, repeats: Floats | None = None, by_choice: bool = False) -> Consensus:
     """Each source has a confusion matrix, shrunk towards its own overall accuracy so that few opinions suffice.
+
+    An item counts as often as `repeats` says. With `by_choice`, every source saw every item, so its silence tells
+    something too; for a rule that only ever names one class, that is all that tells.
 
     >>> two_against_one = Opinions(np.repeat([0, 1], 3), np.tile([0, 1, 2], 2), np.array([0, 0, 1, 1, 1, 0]))
     >>> dawid_skene(two_against_one, 2).probabilities.argmax(axis=1).tolist()
@@ -42,14 +45,23 @@ def dawid_skene(opinions: Opinions, classes: int) -> Consensus:
     pairs, pair_of = np.unique(sources * classes + labels, return_inverse=True)
     owner, said = np.divmod(pairs, classes)
     is_right = said[:, None] == np.arange(classes)
-    given = np.bincount(sources)
+    repeats = np.ones(len(counts)) if repeats is None else repeats
+    given = np.bincount(sources, repeats[items])
     for _ in range(_MAX_STEPS):
-        tallies = _sums(pair_of, beliefs[items], len(pairs))
+        tallies = _sums(pair_of, (weighed := beliefs * repeats[:, None])[items], len(pairs))
         right = np.bincount(owner, tallies[is_right], len(given))
         accuracies = (right + _PRIOR_OPINIONS * _PRIOR_ACCURACY) / (given + _PRIOR_OPINIONS)
         usual = np.where(is_right, accuracies[owner, None], (1 - accuracies[owner, None]) / max(1, classes - 1))
-        confusion = (tallies + _PRIOR_OPINIONS * usual) / (_sums(owner, tallies, len(given))[owner] + _PRIOR_OPINIONS)
-        scores = np.log(beliefs.sum(axis=0) + 1) + _sums(items, np.log(confusion)[pair_of], len(beliefs))
+        scores = np.log(totals := weighed.sum(axis=0) + 1)
+        if by_choice:
+            confusion = (tallies + _PRIOR_OPINIONS * usual) / (totals + 2 * _PRIOR_OPINIONS)
+            silence = 1 - _sums(owner, confusion, len(given))
+            scores, confusion = scores + np.log(silence).sum(axis=0), confusion / silence[owner]
+        else:
+            confusion = (tallies + _PRIOR_OPINIONS * usual) / (
+                _sums(owner, tallies, len(given))[owner] + _PRIOR_OPINIONS
+            )
+        scores = scores + _sums(items, np.log(confusion)[pair_of], len(beliefs))
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
         before, beliefs = beliefs, odds / odds.sum(axis=1, keepdims=True)
         if np.abs(beliefs - before).max() < _TOLERANCE:

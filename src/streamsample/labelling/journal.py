@@ -1,5 +1,7 @@
 """What cannot be replayed from traffic: the picks of closed rounds, people's answers, and a pipeline's history."""
 
+from itertools import takewhile
+
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
@@ -48,12 +50,15 @@ class Answer(Struct, tag="answer"):
 
     def is_news(self, vote: Vote) -> bool:
         """False if the annotator's last word already says so, or is more recent."""
-        last = next((own for own in reversed(self.votes) if own.annotator == vote.annotator), None)
+        since_reopened = list(takewhile(lambda own: own.action != "reopen", reversed(self.votes)))
+        if vote.action == "reopen":  # once only: if people stood by the label, so be it
+            return len(since_reopened) == len(self.votes)
+        last = next((own for own in since_reopened if own.annotator == vote.annotator), None)
+        # A file has no times, so one that is given again must not undo what was done elsewhere since.
+        if vote.via == "file" and last and last.via != "file":
+            return not any(_same_word(vote, own) for own in (last, *(own for own in self.votes if own.via == "file")))
         if last is None:
             return vote.action != "undo"
-        # A file has no times, so one that is given again must not undo what was done elsewhere since.
-        if vote.via == "file" != last.via and any(_same_word(vote, own) for own in self.votes if own.via == "file"):
-            return False
         return not _same_word(vote, last) and vote.time >= last.time
 
     def with_vote(self, vote: Vote) -> "Answer":

@@ -17,7 +17,7 @@ from streamsample.records.values import Label
 def standing(votes: Iterable[Vote], excluded: Collection[str] = ()) -> list[Vote]:
     """Each annotator's last word, oldest first, skips included."""
     last: dict[str | None, Vote] = {}
-    for vote in votes:
+    for vote in (vote for vote in votes if vote.action != "reopen"):
         if vote.annotator not in excluded and vote.via not in excluded and ANSWER not in excluded:
             last.pop(vote.annotator, None)
             last[vote.annotator] = vote

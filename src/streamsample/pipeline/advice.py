@@ -29,6 +29,8 @@ def warnings(config: Config, report: Report) -> dict[str, str]:
             found[f"model:{name}"] = f"{name}: the model is {task['queue']['model']}"
         if task["queue"] and task["queue"]["unusable_scores"]:
             found[f"scores:{name}"] = f"{name}: production's probabilities are missing or not from 0 to 1"
+        for function, failure in task["functions"]["failures"].items() if task["functions"] else ():
+            found[f"function:{name}:{function}"] = f"{name}: the function {function} has failed on an event: {failure}"
     if report["balanced"] is False:
         found["books"] = "the books do not balance; `status --json` has the counts"
     if config.events.topic:

@@ -4,13 +4,13 @@ import threading
 from collections import deque
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future
-from typing import Literal
+from typing import Any, Literal
 
 from streamsample.labelling.journal import Answer, JournalEntry
 from streamsample.pipeline.results import open_desk, written
 from streamsample.pipeline.session import Session
 from streamsample.records import times
-from streamsample.records.rows import QueueRow, Vote, decoded, lines
+from streamsample.records.rows import LabelledRow, QueueRow, Vote, decoded, lines
 
 Ballot = tuple[str, Vote]  # an item's id, and a vote on it
 Fate = Literal["recorded", "already_known", "no_such_item"]
@@ -44,6 +44,23 @@ class Clerk:
                         own.set_exception(error)
         return fate.result()
 
+    def ask_again(self, rows: Sequence[LabelledRow], most: int) -> int:
+        """Puts labelled events in the queue, each once at most. Returns how many."""
+        vote, ids = Vote("reopen", None, None, "audit", now := times.iso(times.now())), {row.id for row in rows}
+        unscored: dict[str, Any] = dict.fromkeys(["probability", "uncertainty", "confidence"]) | {
+            "model_version": "audit"
+        }
+        with self._lock:
+            known, entries = self._known(ids, finds_expired=True), []
+            for row in rows:
+                item = QueueRow(
+                    id=row.id, time=row.time, task=row.task, reason="audit", window=now, event=row.event, **unscored
+                )
+                if (answer := known.get(row.id) or Answer(row.id, item, [])).is_news(vote):
+                    entries.append(answer.with_vote(vote))
+            self._write(entries[:most])
+        return len(entries[:most])
+
     def keep_up(self) -> None:
         """What a running worker does for the queue anyway."""
         with self._lock:
@@ -51,10 +68,7 @@ class Clerk:
             self.desk.queue.expire(times.now())
 
     def _record(self, ballots: Sequence[Ballot], finds_expired: bool) -> list[Fate]:
-        ids = {item_id for item_id, _ in ballots}
-        known = self.desk.queue.answers_so_far(ids)
-        if finds_expired and (expired := ids - known.keys()):
-            known |= self._from_output(expired)
+        known = self._known({item_id for item_id, _ in ballots}, finds_expired)
         entries, fates = [], list[Fate]()
         for item_id, vote in ballots:
             if item_id not in known:
@@ -65,10 +79,17 @@ class Clerk:
                 fates.append("recorded")
             else:
                 fates.append("already_known")
+        self._write(entries)
+        return fates
+
+    def _write(self, entries: Sequence[Answer]) -> None:
         if entries:
             self._session.output.write("journal", lines(entries))
             self.desk.follow_journal()
-        return fates
+
+    def _known(self, ids: set[str], finds_expired: bool) -> dict[str, Answer]:
+        known = self.desk.queue.answers_so_far(ids)
+        return known | self._from_output(ids - known.keys()) if finds_expired and ids - known.keys() else known
 
     def _from_output(self, ids: Collection[str]) -> dict[str, Answer]:
         items = decoded(written(self._session, "queue"), QueueRow)

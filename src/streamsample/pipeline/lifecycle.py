@@ -59,7 +59,9 @@ def reset(session: Session, kind: str, name: str) -> list[str]:
     owners, prefixes = [f"{kind}:{name}"], []
     if kind == "task":
         owners += [f"sample:{own}" for own, sample in config.samples.items() if sample.of == name]
-        prefixes = [f"{part}:{name}" for part in ("queue", "join", "held-events", "held-labels", "lessons")]
+        prefixes = [
+            f"{part}:{name}" for part in ("queue", "join", "held-events", "held-labels", "lessons", "functions")
+        ]
         prefixes += [f"tasks.{name}.feedback", f"sample:training/{name}"]
     stored = [
         key for shard in store.shards for prefix in owners + prefixes for key in _keys(store, shard.key(prefix, "*"))

@@ -1,12 +1,10 @@
-"""Reads what the pipeline has made: samples, open items and labelled rows."""
+"""Reads what the pipeline has made: samples and open items."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import msgspec
-from msgspec.structs import replace
 
-from streamsample.labelling.journal import JournalEntry, Pick
 from streamsample.labelling.votes import reconsidered
 from streamsample.pipeline.desk import Desk
 from streamsample.pipeline.samples import StoredSample
@@ -15,13 +13,10 @@ from streamsample.pipeline.teaching import Teacher
 from streamsample.records import fields, times
 from streamsample.records.parsing import loads
 from streamsample.records.rows import (
-    ANSWER,
-    DEFAULTED,
     WITHDRAWN,
     Channel,
     LabelledRow,
     QueueRow,
-    Row,
     SampleRow,
     decoded,
     in_time_order,
@@ -75,39 +70,13 @@ def open_items(session: Session, task: str, limit: int | None = None) -> list[Qu
     return without(session.config.hidden_fields(), open_desk(session, task).queue.open_items(limit))
 
 
-def export(session: Session, task: str, source: str | None = None) -> list[LabelledRow]:
-    """One row per event, in time order. Between sources the later label stands, and a default always yields.
-
-    The source "queue" is the rounds' picks, whether a person or a natural label answered them.
-    """
-    if session.config.task(task).queue:
-        open_desk(session, task)
-    own = (row for row in decoded(written(session, "labelled"), LabelledRow) if row.task == task)
-    events: dict[str, LabelledRow] = {}
-    for row in reconsidered(session.config.tasks[task], standing(own, session.store.generation(f"task:{task}"))):
-        if source in (None, "queue", row.source) and (other := events.setdefault(row.id, row)) is not row:
-            events[row.id] = max(row, other, key=lambda one: (one.state != DEFAULTED, one.label_time))
-            # It would have been here by the likelier route alone.
-            events[row.id].probability = max(row.probability or 0, other.probability or 0)
-    if source == "queue":
-        entries = decoded(session.output.read("journal"), JournalEntry)
-        picks = {e.id: e.item.probability for e in entries if isinstance(e, Pick) and e.item.task == task}
-        answered = (row for row in events.values() if row.id in picks and row.state != DEFAULTED)
-        events = {row.id: replace(row, probability=picks[row.id]) for row in answered}
-    return without(session.config.events.drop, in_time_order(events.values()))
-
-
-def standing(rows: Iterable[Row], generation: int) -> list[Row]:
-    """The latest row per id and source. People's answers outlive a reset; other rows do not."""
-    latest: dict[tuple[int, str, object], Row] = {}
+def standing(rows: Iterable[SampleRow], generation: int) -> list[SampleRow]:
+    """Of a fixed-rate sample: the latest row per id and source, since its last reset."""
+    latest: dict[tuple[int, str, object], SampleRow] = {}
     for row in rows:
         keep_latest(latest, (row.generation or 0, row.id, row.source), row)
     current = max([generation, *(key[0] for key in latest)])
-    return [
-        row
-        for (own, *_), row in latest.items()
-        if row.state != WITHDRAWN and (own == current or (isinstance(row, LabelledRow) and row.source == ANSWER))
-    ]
+    return [row for (own, *_), row in latest.items() if row.state != WITHDRAWN and own == current]
 
 
 def without(hidden: Sequence[str], rows: list[WithEvent]) -> list[WithEvent]:

@@ -56,7 +56,9 @@ def take_reading(store: Store, report: Report) -> None:
 def _is_balanced(config: Config, store: Store) -> bool | None:
     """Whether each stage's outcomes add up to what it was given; None while a batch is on its way."""
     stages = [*config.readings(), *(f"sample:{name}" for name, sample in config.samples.items() if not sample.of)]
-    stages += [f"{kind}:{name}" for name in config.tasks for kind in ("queue", "held-events", "held-labels")]
+    stages += [
+        f"{kind}:{name}" for name in config.tasks for kind in ("queue", "functions", "held-events", "held-labels")
+    ]
     for stage in stages:
         books = [store.client.hgetall(shard.key(stage, "counts")) for shard in store.shards]
         homes = books if stage.startswith("held-") else [own for own in books if own]
@@ -120,7 +122,13 @@ def _task(config: Config, store: Store, name: str) -> Report:
     return {
         "join": task.feedback and _join(store, Intake(name, task, task.feedback, config.seed)),
         "queue": task.queue and queue_status(config, store, name),
+        "functions": _functions(store, f"functions:{name}") if task.functions else None,
     }
+
+
+def _functions(store: Store, stage: str) -> Report:
+    failures = Track(stage, store.home).notes()
+    return {"events": _counts(store, stage), "votes": _counts(store, f"{stage}:votes"), "failures": failures}
 
 
 def _join(store: Store, intake: Intake) -> Report:

@@ -14,6 +14,7 @@ from streamsample.pipeline.session import Session
 from streamsample.pipeline.settling import Settler
 from streamsample.pipeline.stages import Holding, Ledger, Sampling, Stage
 from streamsample.pipeline.teaching import Teacher
+from streamsample.pipeline.weak_labels import WeakLabelling
 from streamsample.pipeline.worker import Worker
 from streamsample.records.breaker import Breaker
 from streamsample.records.decoder import Decoder
@@ -44,6 +45,8 @@ def assemble(session: Session, complete_until: int | None = None) -> Parts:
         if task.queue:
             parts.desks.append(desk := Desk(config, name, store, session.output, teacher))
             event_stages.append(Scoring(config, name, desk, teacher))
+        if task.functions:
+            event_stages.append(WeakLabelling(config, name, store))
         if task.feedback:
             parts.settlers.append(settler := Settler(config, name, store, teacher, desk, complete_until))
             event_stages.append(Holding({shard.events: shard for shard in settler.shards}, settler.intake.events))

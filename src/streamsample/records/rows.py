@@ -18,12 +18,13 @@ DEFAULTED, WITHDRAWN = "defaulted", "withdrawn"
 
 
 class Vote(Struct, frozen=True, gc=False):
-    """What one annotator did with an item. A correction stands over every other annotator's answer."""
+    """What one annotator did with an item. A correction stands over every other annotator's answer.
+    An audit may reopen the item, to have it asked again."""
 
-    action: Literal["answer", "correct", "skip", "undo"]
+    action: Literal["answer", "correct", "skip", "undo", "reopen"]
     label: Label | None
     annotator: str | None
-    via: str  # "file", "api" or "label-studio"
+    via: str  # "file", "api", "label-studio", "function" or "audit"
     time: str
 
 
@@ -43,6 +44,7 @@ class SampleRow(Struct, kw_only=True, gc=False):
     source: str | UnsetType = UNSET
     annotator: str | UnsetType | None = UNSET
     votes: list[Vote] | UnsetType = UNSET
+    history: list[tuple[str, Label | None]] | UnsetType = UNSET
     generation: int | UnsetType = UNSET
     event: Raw
 
@@ -56,7 +58,7 @@ class QueueRow(Struct, kw_only=True, gc=False):
     confidence: float | None
     guess: Label | None = None
     model_version: str
-    reason: Literal["round", "flagged"]
+    reason: Literal["round", "flagged", "audit"]
     window: str
     event: Raw
 
@@ -72,8 +74,13 @@ class LabelledRow(Struct, kw_only=True, gc=False):
     source: str
     annotator: str | UnsetType | None = UNSET
     votes: list[Vote] | UnsetType = UNSET
+    history: list[tuple[str, Label | None]] | UnsetType = UNSET
     probability: float | None
     generation: int | UnsetType = UNSET  # once a task or sample has been reset: rows of earlier ones are void
+    # In an export only:
+    sample_weight: float | UnsetType | None = UNSET
+    label_probability: float | UnsetType = UNSET
+    split: str | UnsetType = UNSET
     event: Raw
 
 

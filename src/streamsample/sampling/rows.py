@@ -16,7 +16,10 @@ _labelled_row = msgspec.json.Decoder(LabelledRow).decode
 def sample_row(design: Design, cell: Cell, entry: Entry, probability: float) -> SampleRow:
     settings = design.settings
     if settings.of:
-        row = SampleRow(sample=design.name, **msgspec.structs.asdict(_labelled_row(entry.body)))
+        given = msgspec.structs.asdict(_labelled_row(entry.body))
+        row = SampleRow(
+            sample=design.name, **{name: value for name, value in given.items() if value is not msgspec.UNSET}
+        )
         row.probability = row.probability and row.probability * probability
     else:
         event = msgspec.Raw(entry.body)

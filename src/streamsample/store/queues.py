@@ -116,17 +116,21 @@ class QueueStore:
 
     def seat(self, commit: Commit, votes: Sequence[tuple[Answer, Vote]], lifetime: int) -> None:
         """Each vote, with its item's answer as of then, takes or frees a seat."""
-        args: list[Arg] = [*self._claim_args, len(votes)]
         for answer, vote in votes:
-            outcome = "answered" if opinions(answer.votes) else "skipped"
-            args += (
-                answer.id,
-                vote.annotator or "",
-                int(vote.action == "undo"),
-                outcome,
-                from_iso(vote.time) + lifetime,
-            )
-        commit.step("vote", self._claim_keys, args)
+            expires, outcome = from_iso(vote.time) + lifetime, "answered" if opinions(answer.votes) else "skipped"
+            if vote.action == "reopen":
+                args: list[Arg] = [self._overlap, answer.id, msgspec.json.encode(answer.item), expires]
+                commit.step("reopen", [*self._keys, outbox_key(self.shard)], args)
+            else:
+                args = [
+                    *self._claim_args,
+                    answer.id,
+                    vote.annotator or "",
+                    int(vote.action == "undo"),
+                    outcome,
+                    expires,
+                ]
+                commit.step("vote", self._claim_keys, args)
 
     def fit_overlap(self) -> None:
         """Closes the items that a lower `overlap` than before leaves with answers enough."""

@@ -97,28 +97,36 @@ function steps.release()
   release(next_claims(), next_arg())
 end
 
--- (claims; count, each (id, annotator, 1 if the vote is an undo, the outcome should the item close, expiry))
+-- (claims; id, annotator, 1 if the vote is an undo, the outcome should the item close, expiry)
 -- An undo opens the item again, and hands it back to the annotator.
 function steps.vote()
   local q = next_claims()
-  for _ = 1, next_number() do
-    local id, annotator, is_undo, outcome = next_arg(), next_arg(), next_number() == 1, next_arg()
-    local held = is_undo and held_by(q, annotator)
-    local _, done = count_seats(q, set_seat(q, id, annotator, is_undo and HELD or DONE))
-    local was, is = redis.call('HGET', q.closed, id), done >= q.overlap and outcome
-    redis.call('ZADD', q.expiry, 'GT', next_arg(), id)
-    if was ~= is and was ~= BY_FEEDBACK then
-      if is then redis.call('HSET', q.closed, id, is) else redis.call('HDEL', q.closed, id) end
-      if redis.call('HEXISTS', q.items, id) == 1 then
-        if was then redis.call('HINCRBY', q.counts, was, -1) end
-        if is then redis.call('HINCRBY', q.counts, is, 1) end
-        if is then take_off(q, id) else redis.call('ZADD', q.open, 0, id) end
-      end
-    end
-    if held then
-      table.insert(held, 1, id)
-      hold(q, annotator, held)
-      shelve(q, id, read_table(q.seats, id))
+  local id, annotator, is_undo, outcome = next_arg(), next_arg(), next_number() == 1, next_arg()
+  local held = is_undo and held_by(q, annotator)
+  local _, done = count_seats(q, set_seat(q, id, annotator, is_undo and HELD or DONE))
+  local was, is = redis.call('HGET', q.closed, id), done >= q.overlap and outcome
+  redis.call('ZADD', q.expiry, 'GT', next_arg(), id)
+  if was ~= is and was ~= BY_FEEDBACK then
+    if is then redis.call('HSET', q.closed, id, is) else redis.call('HDEL', q.closed, id) end
+    if redis.call('HEXISTS', q.items, id) == 1 then
+      if was then redis.call('HINCRBY', q.counts, was, -1) end
+      if is then redis.call('HINCRBY', q.counts, is, 1) end
+      if is then take_off(q, id) else redis.call('ZADD', q.open, 0, id) end
     end
   end
+  if held then
+    table.insert(held, 1, id)
+    hold(q, annotator, held)
+    shelve(q, id, read_table(q.seats, id))
+  end
+end
+
+-- (queue, outbox; id, row, expiry): opens an item with all its seats free, whatever became of it before.
+function steps.reopen()
+  local q, outbox, id = next_queue(), next_key(), next_arg()
+  local was = redis.call('HGET', q.closed, id)
+  if was and redis.call('HEXISTS', q.items, id) == 1 then redis.call('HINCRBY', q.counts, was, -1) end
+  redis.call('HDEL', q.closed, id)
+  redis.call('HDEL', q.seats, id)
+  enqueue(q, outbox, id, next_arg(), REOPENED, next_arg())
 end

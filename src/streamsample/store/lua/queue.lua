@@ -9,6 +9,7 @@
 --   turns    hash: '' -> the last turn; annotator -> the turn up to which `started` has nothing for them
 
 local DONE, HELD, WHOLE = 1, 2, 3
+local REOPENED = -1 -- the place of an item whose label is in doubt
 local BY_FEEDBACK = 'answered_by_feedback'
 
 local function next_queue()
@@ -96,9 +97,11 @@ function steps.close_observed()
   local q, expires = next_queue(), next_arg()
   for _ = 1, next_number() do
     local id = next_arg()
-    redis.call('HSETNX', q.closed, id, BY_FEEDBACK)
-    redis.call('ZADD', q.expiry, 'GT', expires, id)
-    if take_off(q, id) then redis.call('HINCRBY', q.counts, BY_FEEDBACK, 1) end
+    if tonumber(redis.call('ZSCORE', q.open, id)) ~= REOPENED then
+      redis.call('HSETNX', q.closed, id, BY_FEEDBACK)
+      redis.call('ZADD', q.expiry, 'GT', expires, id)
+      if take_off(q, id) then redis.call('HINCRBY', q.counts, BY_FEEDBACK, 1) end
+    end
   end
 end
 

@@ -1,0 +1,148 @@
+"""`export`: one row per event in time order, in bounded memory, and a record of how it was made."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from itertools import islice, takewhile
+from typing import Any
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from streamsample.dataset.latest import Latest
+from streamsample.dataset.point_in_time import as_of
+from streamsample.dataset.prequential import audit_rows
+from streamsample.dataset.splits import IN_GAP, Splitter
+from streamsample.dataset.spool import Spool
+from streamsample.errors import InputError
+from streamsample.joining.rules import Rules
+from streamsample.labelling.journal import JournalEntry, Pick
+from streamsample.pipeline.results import without
+from streamsample.pipeline.session import Session
+from streamsample.records import fields, times
+from streamsample.records.parsing import loads
+from streamsample.records.rows import ANSWER, DEFAULTED, FEEDBACK, FUNCTION, TRAIN, LabelledRow, decoded
+from streamsample.records.values import text
+
+
+@dataclass(frozen=True, slots=True)
+class Filters:
+    source: str | None = None  # "queue" is the rounds' picks, whether a person or a natural label answered them
+    with_functions: bool = False
+    as_of: int | None = None
+    since: int | None = None
+    until: int | None = None
+    drop_suspects: bool = False
+    split: Sequence[float] = ()
+    entity: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.entity and not self.split:
+            raise InputError("--entity needs --split")
+
+
+class Export(AbstractContextManager["Export"]):
+    """Iterate as often as wanted. `counts` are whole after a pass."""
+
+    def __init__(self, session: Session, name: str, filters: Filters | None = None) -> None:
+        self._session, self._name, self._filters = session, name, filters or Filters()
+        task = session.config.task(name)
+        self._rules = Rules(task, task.feedback) if task.feedback else None
+        self._closed_until = ""  # the newest event whose window is known to have closed
+        self._spool = Spool((row.time + row.id, row) for row in self._chosen())
+        self._suspects = set(
+            audit_rows(session.config, name, self._spool)["suspects"] if self._filters.drop_suspects else ()
+        )
+        self.counts: dict[str, Counter[str]] = {}
+        if self._filters.split:
+            for _ in self:  # so that a split that cannot be made is refused before anything is written
+                pass
+
+    def __exit__(self, *raised: object) -> None:
+        self._spool.__exit__()
+
+    def _chosen(self) -> Iterator[LabelledRow]:
+        filters, picks = self._filters, None
+        sources = [FEEDBACK, ANSWER, *[FUNCTION] * filters.with_functions]
+        if filters.source == "queue":
+            entries = decoded(self._session.output.read("journal"), JournalEntry)
+            picks = {e.id: e.item.probability for e in entries if isinstance(e, Pick) and e.item.task == self._name}
+        elif filters.source:
+            sources = [filters.source]
+        since, until = (None if time is None else times.iso(time) for time in (filters.since, filters.until))
+        for row in Latest(self._session, self._name, sources, filters.as_of):
+            if row.state == DEFAULTED:
+                self._closed_until = max(self._closed_until, row.time)
+            if (since and row.time < since) or (until and row.time >= until):
+                continue
+            if picks is None:
+                yield row
+            elif row.id in picks and row.state != DEFAULTED:
+                yield replace(row, probability=picks[row.id])
+
+    def __iter__(self) -> Iterator[LabelledRow]:
+        self.counts = {key: Counter() for key in ("label", "source", "state", "split", "left_out")}
+        rows, drop = self._split() if self._filters.split else iter(self._spool), self._session.config.events.drop
+        for row in rows:
+            if row.id in self._suspects and row.split in (UNSET, TRAIN):  # a test must not be made easier
+                self.counts["left_out"]["suspect"] += 1
+                continue
+            row.sample_weight = 1 / row.probability if row.probability else None
+            label = text(row.label) if self._session.config.tasks[self._name].classes else "number"
+            for key, value in (("label", label), ("source", row.source), ("state", row.state), ("split", row.split)):
+                if value:
+                    self.counts[key][value] += 1
+            yield without(drop, [row])[0]
+
+    def _split(self) -> Iterator[LabelledRow]:
+        rules, entity, left_out = self._rules, self._filters.entity, self.counts["left_out"]
+        # With a default, the newest events have rows only if they are positive.
+        is_cut = (
+            rules is not None and rules.default is not None and self._filters.source not in (ANSWER, FUNCTION, "queue")
+        )
+        count = (
+            sum(1 for _ in takewhile(lambda row: row.time <= self._closed_until, self._spool))
+            if is_cut
+            else len(self._spool)
+        )
+        left_out["open_window"] = len(self._spool) - count
+        splitter = Splitter(
+            self._filters.split, count, lambda at: times.from_iso(self._spool[at].time), rules.window if rules else 0
+        )
+        has_entity = False
+        for row in islice(self._spool, count):
+            time, own = times.from_iso(row.time), entity and text(fields.lookup(loads(row.event), entity))
+            has_entity |= bool(own)
+            if not (side := splitter.side(time, own or None)):
+                continue
+            # A label that came after the next split began was not there to train on.
+            end = splitter.end(time) if row.source == FEEDBACK else None
+            if known := row if end is None else as_of(row, int(end) - 1, rules):
+                yield replace(known, split=side)
+            else:
+                left_out[IN_GAP] += 1
+        left_out.update({fate: count for fate, count in splitter.counts.items() if fate not in splitter.names})
+        if entity and count and not has_entity:
+            raise InputError(f'no event has a value for "{entity}"; is that its name?')
+        splitter.refuse_empty()
+
+    def manifest(self) -> dict[str, Any]:
+        """It names no server, and so has no secret."""
+        config, filters = self._session.config, asdict(self._filters)
+        filters |= {key: times.iso(filters[key]) for key in ("as_of", "since", "until") if filters[key] is not None}
+        return {
+            "streamsample": version("streamsample"),
+            "made": times.iso(times.now()),
+            "task": self._name,
+            "config": {
+                "name": config.name,
+                "seed": config.seed,
+                "events": config.events.model_dump(mode="json", exclude_defaults=True),
+                "task": config.tasks[self._name].model_dump(mode="json", exclude_defaults=True),
+            },
+            "filters": filters,
+            "rows": self.counts["source"].total(),
+            "counts": {key: dict(+counts) for key, counts in self.counts.items()},
+        }

@@ -1,0 +1,86 @@
+"""The audit of a table's labels, on cross-validated probabilities."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from streamsample.dataset.confident import audit, findings
+from streamsample.dataset.encoding import Encoding, as_text
+from streamsample.dataset.table import Dataset
+from streamsample.errors import InputError
+from streamsample.records.rows import SOURCE
+from streamsample.records.values import Floats, Ints, Mask
+
+_FOLDS, _LEAST_ROWS, _MOST_FITTED = 5, 20, 20_000
+
+
+def audit_labels(data: Dataset, probabilities: Floats | None = None, seed: int = 0) -> dict[str, Any]:
+    """What `audit labels FILE --json` prints. Your own out-of-sample `probabilities` have a row per labelled row."""
+    classes, rows = data.require_classes("an audit of labels"), np.flatnonzero(data.is_labelled)
+    frame, labels = data.frame.iloc[rows], data.targets[rows].astype(np.int64)
+    if probabilities is None:
+        if len(rows) < _LEAST_ROWS:
+            raise InputError(f"there are {len(rows)} labelled rows; an audit takes {_LEAST_ROWS} or more")
+        features = frame[data.features]
+        probabilities = out_of_sample(
+            Encoding(data.categorical).fit(features).transform(features), labels, len(classes), seed
+        )
+    elif np.shape(probabilities) != (len(rows), len(classes)):
+        raise InputError(f"the probabilities should have {len(rows):,} rows and {len(classes)} columns")
+    givers = [as_text(frame[name]) for name in ("annotator", SOURCE) if name in frame]
+    sources = [next(filter(None, own)) for own in zip(*givers, ["given"] * len(rows), strict=True)]
+    return findings(labels, np.asarray(probabilities), classes, rows.tolist(), sources)
+
+
+def drop_suspects(data: Dataset, seed: int = 0) -> Dataset:
+    """From the training split alone, so that no test is made easier."""
+    training = np.flatnonzero(data.is_training)
+    suspects = audit_labels(data.with_frame(data.frame.iloc[training]), seed=seed)["suspects"]
+    return data.with_frame(data.frame.drop(index=training[suspects]))
+
+
+def out_of_sample(matrix: Any, labels: Ints, classes: int, seed: int) -> Floats:
+    """A blend of models, twice over: the second time they are not taught the first time's suspects."""
+    models = [
+        LogisticRegression(max_iter=300),
+        LogisticRegression(C=30, max_iter=300),
+        # On a large vocabulary a forest is slow, and adds nothing.
+        *([] if sparse.issparse(matrix) else [ExtraTreesClassifier(60, min_samples_leaf=3, random_state=seed)]),
+    ]
+    rng, is_trusted = np.random.default_rng(seed), np.ones(len(labels), np.bool_)
+    folds = np.argsort(np.lexsort((rng.random(len(labels)), labels))) % _FOLDS  # each class is dealt out evenly
+    for _ in range(2):
+        said = np.stack([_cross_validated(model, matrix, labels, classes, folds, is_trusted, rng) for model in models])
+        shares = _blend(said[:, np.arange(len(labels)), labels][:, is_trusted])
+        blended: Floats = np.tensordot(shares, said, 1)
+        is_trusted[audit(labels, blended).suspects] = False
+    return blended
+
+
+def _cross_validated(
+    model: Any, matrix: Any, labels: Ints, classes: int, folds: Ints, is_trusted: Mask, rng: np.random.Generator
+) -> Floats:
+    said = np.zeros((len(labels), classes))
+    for fold in range(_FOLDS):
+        taught, asked = rng.permutation(np.flatnonzero(is_trusted & (folds != fold)))[:_MOST_FITTED], folds == fold
+        if len(seen := np.unique(labels[taught])) == 1:
+            said[asked, seen] = 1
+            continue
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            said[np.ix_(asked, seen)] = clone(model).fit(matrix[taught], labels[taught]).predict_proba(matrix[asked])
+    return said
+
+
+def _blend(believed: Floats) -> Floats:
+    """The shares, one per row of `believed`, that make the labels likeliest."""
+    shares = np.full(len(believed), 1 / len(believed))
+    for _ in range(100):
+        parts = (believed + 1e-3) * shares[:, None]
+        shares = (parts / parts.sum(axis=0)).mean(axis=1)
+    return shares

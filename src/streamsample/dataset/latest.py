@@ -1,0 +1,86 @@
+"""The label that stands for each event, from the output's rows in any order and with repeats."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from streamsample.dataset.point_in_time import as_of
+from streamsample.dataset.spool import Spool
+from streamsample.joining.rules import Rules
+from streamsample.labelling.functions import Pattern, Weighing
+from streamsample.labelling.votes import reconsidered
+from streamsample.pipeline.results import open_desk, written
+from streamsample.pipeline.session import Session
+from streamsample.records.rows import ANSWER, DEFAULTED, FUNCTION, WITHDRAWN, LabelledRow, decoded, keep_latest
+
+
+class Latest:
+    """People's answers are few, and stay in memory, since the consensus needs them all."""
+
+    def __init__(self, session: Session, name: str, sources: Collection[str], moment: int | None = None) -> None:
+        self._session, self._name, self._moment = session, name, moment
+        self._task = task = session.config.task(name)
+        self._sources, self._rules = (
+            set(sources) - set(task.exclude),
+            Rules(task, task.feedback) if task.feedback else None,
+        )
+        self._generation = session.store.generation(f"task:{name}")
+        self._answers: dict[str, LabelledRow] = {}
+        self._patterns: Counter[Pattern] = Counter()
+
+    def __iter__(self) -> Iterator[LabelledRow]:
+        """In no useful order."""
+        if self._task.queue:
+            open_desk(self._session, self._name)
+        with Spool((row.id, row) for row in self._read()) as spool:
+            given = filter(None, map(self._then, self._answers.values()))
+            answers = {row.id: row for row in reconsidered(self._task, list(given))}
+            weighing = Weighing(self._patterns, self._task.classes or [])
+            for event_id, group in groupby(spool, lambda row: row.id):
+                rows = [*self._standing(group), *filter(None, [answers.pop(event_id, None)])]
+                if sure := [row for row in rows if row.source != FUNCTION]:
+                    yield _merged(sure)
+                elif rows and (pattern := self._pattern(rows[0])):
+                    label, chance = weighing.label(pattern)
+                    yield replace(rows[0], label=label, label_probability=chance)
+        yield from answers.values()
+
+    def _read(self) -> Iterator[LabelledRow]:
+        for row in decoded(written(self._session, "labelled"), LabelledRow):
+            if row.task != self._name or row.source not in self._sources:
+                continue
+            if row.source == ANSWER:  # which outlive a reset
+                keep_latest(self._answers, row.id, row)
+                continue
+            self._generation = max(self._generation, row.generation or 0)  # Redis may have been wiped
+            if row.source == FUNCTION and self._then(row):
+                self._patterns[self._pattern(row)] += 1
+            yield row
+
+    def _standing(self, rows: Iterable[LabelledRow]) -> Iterator[LabelledRow]:
+        latest: dict[str, LabelledRow] = {}
+        for row in rows:
+            if (row.generation or 0) == self._generation:
+                keep_latest(latest, row.source, row)
+        return filter(None, map(self._then, latest.values()))
+
+    def _then(self, row: LabelledRow) -> LabelledRow | None:
+        if self._moment is not None:
+            return as_of(row, self._moment, self._rules)
+        return None if row.state == WITHDRAWN else row
+
+    def _pattern(self, row: LabelledRow) -> Pattern:
+        votes = (vote for vote in row.votes or () if vote.annotator not in self._task.exclude)
+        return tuple(
+            (v.annotator or "", v.label) for v in votes if v.label is not None and v.label in (self._task.classes or ())
+        )
+
+
+def _merged(rows: list[LabelledRow]) -> LabelledRow:
+    """The later label stands, and a default always yields. The event would be here by the likelier route alone."""
+    if len(rows) == 1:
+        return rows[0]
+    standing = max(rows, key=lambda row: (row.state != DEFAULTED, row.label_time))
+    return replace(standing, probability=max(row.probability or 0 for row in rows))

@@ -1,0 +1,33 @@
+"""A labelled row as it stood at an earlier time, by the times that its labels carry."""
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from streamsample.joining.rules import OBSERVED, Evidence, Rules
+from streamsample.records.rows import ANSWER, DEFAULTED, FUNCTION, WITHDRAWN, LabelledRow
+from streamsample.records.times import from_iso, iso
+
+
+def as_of(row: LabelledRow, moment: int, rules: Rules | None) -> LabelledRow | None:
+    """None if nothing was known. A row from people still needs its votes counted."""
+    then = iso(moment)
+    if row.source == ANSWER:
+        votes = [vote for vote in row.votes or () if vote.time <= then]
+        return replace(row, state=OBSERVED, revision=len(votes), votes=votes) if votes and row.time <= then else None
+    if row.time > then or row.state == WITHDRAWN:
+        return None
+    if row.source == FUNCTION or row.state == DEFAULTED or rules is None:
+        return row if row.label_time <= then else None
+    history = row.history or [(row.label_time, row.label)]
+    known, time = [(stamp, label) for stamp, label in history if stamp <= then], from_iso(row.time)
+    if len(known) == len(history) and row.label_time <= then:
+        return row
+    if known:
+        outcome = rules.judge(time, [Evidence(from_iso(stamp), 0, label) for stamp, label in known])
+        judged = {"label": outcome.label, "state": outcome.state, "label_time": iso(outcome.label_time)}
+        return replace(row, **judged, revision=len(known), history=known if len(known) > 1 else UNSET)
+    if rules.default is None or time + rules.window > moment:
+        return None
+    return replace(
+        row, label=rules.default, state=DEFAULTED, revision=0, label_time=iso(time + rules.window), history=UNSET
+    )

@@ -1,0 +1,83 @@
+"""Labelling functions: rules that each label some events, and what their votes amount to."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamsample.config.base import imported
+from streamsample.config.functions import Function
+from streamsample.errors import RecordError
+from streamsample.labelling.consensus import Opinions, dawid_skene
+from streamsample.records import fields
+from streamsample.records.labels import LabelReader, spelling
+from streamsample.records.values import Label, Record, is_blank, number, text
+
+Pattern = tuple[tuple[str, Label], ...]  # the functions that voted on an event, each with its label
+_MAX_TEXT = 10_000
+
+
+class Functions:
+    def __init__(self, settings: Mapping[str, Function], classes: Sequence[Label], folder: Path) -> None:
+        self._rules = {name: _rule(own, folder) for name, own in settings.items()}
+        self._read = LabelReader(classes)
+        self.failures: dict[str, str] = {}  # each function's last, after which it gave no vote
+
+    def votes(self, event: Record) -> Pattern:
+        found = []
+        for name, rule in self._rules.items():
+            try:
+                if not is_blank(said := rule(event)):
+                    found.append((name, self._read(said)))
+            except RecordError as error:
+                self.failures[name] = f"its label {error}"
+            except Exception as error:
+                self.failures[name] = f"{type(error).__name__}: {error}"[:200]
+        return tuple(found)
+
+
+def _rule(own: Function, folder: Path) -> Callable[[Record], Any]:
+    if own.python:
+        return imported("python", own.python, folder)  # type: ignore[no-any-return]
+    field, table = own.field or "", {spelling(key): label for key, label in own.lookup.items()}
+    words = "|".join(map(re.escape, own.keywords))
+    search = re.compile(own.regex or rf"(?i)(?<!\w)({words})(?!\w)").search
+
+    def rule(event: Record) -> Any:
+        if (value := fields.lookup(event, field)) is None:
+            return None
+        if own.regex or words:
+            return own.label if search((text(value) or "")[:_MAX_TEXT]) else None
+        if own.at_least is not None:
+            return own.label if number(value) >= own.at_least else None
+        if own.below is not None:
+            return own.label if number(value) < own.below else None
+        return table.get(spelling(value)) if table else value
+
+    return rule
+
+
+class Weighing:
+    """The consensus of functions, from how often each pattern of votes occurs."""
+
+    def __init__(self, patterns: Mapping[Pattern, int], classes: Sequence[Label]) -> None:
+        self._classes, self._places = classes, {pattern: at for at, pattern in enumerate(filter(None, patterns))}
+        names: dict[str, int] = {}
+        rows = [
+            (at, names.setdefault(name, len(names)), classes.index(label))
+            for pattern, at in self._places.items()
+            for name, label in pattern
+        ]
+        if rows:
+            repeats = np.array([patterns[pattern] for pattern in self._places], np.float64)
+            self._beliefs = dawid_skene(
+                Opinions(*np.array(rows).T), len(classes), repeats, by_choice=True
+            ).probabilities
+
+    def label(self, pattern: Pattern) -> tuple[Label, float]:
+        """The likeliest of those voted for, and its probability."""
+        beliefs = self._beliefs[self._places[pattern]]
+        best = max((self._classes.index(label) for _, label in pattern), key=beliefs.item)
+        return self._classes[best], beliefs.item(best)

@@ -1,0 +1,128 @@
+"""Wrong labels are found, and labelling functions give more."""
+
+import json
+from statistics import fmean
+
+import numpy as np
+import pytest
+from cleanlab.count import compute_confident_joint
+
+from streamsample.cli.main import main
+from streamsample.dataset.confident import audit
+from streamsample.dataset.label_audit import drop_suspects
+from streamsample.dataset.split_step import split
+from streamsample.dataset.table import Dataset
+from streamsample.dataset.weak_labels import audit_functions, label_by_functions
+from tests.support.project import T0
+
+SOURCE = {"path": "events.jsonl", "id": "id", "time": "ts", "features": "x"}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_confident_joint_is_cleanlabs(seed):
+    rng = np.random.default_rng(seed)
+    probabilities = rng.dirichlet(np.arange(1, 3 + seed) / 3, 700)
+    labels = np.array([rng.choice(len(row), p=row) for row in probabilities])
+    assert audit(labels, probabilities).joint.tolist() == compute_confident_joint(labels, probabilities).tolist()
+
+
+def noisy(count=400):
+    """The source "rushed" gives a third of its labels the wrong way round."""
+    rows = []
+    for n, (a, b) in enumerate(np.random.default_rng(0).normal(size=(count, 2)).tolist()):
+        truth, source = a + b > 0, "rushed" if n % 2 else "careful"
+        rows.append({"id": n, "ts": T0 + n, "x": {"a": a, "b": b}, "y": truth != (n % 6 == 1), "source": source})
+    return rows, set(range(1, count, 6))
+
+
+def test_a_files_wrong_labels_are_ranked_and_traced_to_their_source(project, capsys):
+    rows, wrong = noisy()
+    rows[0]["y"] = None
+    assert (
+        main(["audit", "labels", project.append("t.jsonl", rows), "--label", "y", "--ignore", "id", "ts", "--json"])
+        == 0
+    )
+    found = json.loads(capsys.readouterr().out)
+    assert len(wrong & set(found["suspects"])) > 0.85 * max(len(wrong), len(found["suspects"]))
+    assert set(found["suspects"][:30]) <= wrong
+    assert found["noise_rate"] == pytest.approx(1 / 6, abs=0.03)
+    assert [own["noise_rate"] for own in found["sources"].values()] == pytest.approx([0, 1 / 3], abs=0.06)
+
+
+def test_suspects_are_dropped_from_the_training_split_only():
+    rows, wrong = noisy()
+    before = split(Dataset.of(rows, "y", ignore=["id", "ts"]), (70, 30), time="ts")
+    after = drop_suspects(before).frame
+    assert after[after.split == "test"].id.tolist() == list(range(280, 400))
+    assert after[after.split == "train"].id.isin(wrong).mean() < 0.03
+
+
+def test_a_tasks_suspects_can_be_dropped_or_asked_again(project):
+    rows, wrong = noisy(600)
+    project.append("events.jsonl", rows)
+    feedback = {"path": "events.jsonl", "label": "y", "window": "1h"}
+    project.configure(
+        events=SOURCE, tasks={"t": {"classes": [False, True], "feedback": feedback, "queue": {"budget": "5/hour"}}}
+    ).run()
+    suspects = json.loads(project.ok("audit", "labels", "t", "--json", "--requeue", 10).out)["suspects"]
+    assert fmean(int(own) in wrong for own in suspects) > 0.7
+    assert {row["id"] for row in project.rows("export", "t", "--drop-suspects")} == set(map(str, range(600))) - set(
+        suspects
+    )
+    assert {item["id"] for item in project.rows("queue", "t")} == set(suspects[:10])
+
+    first, second = (rows[int(own)] for own in suspects[:2])
+    project.answer("t", [{"id": first["id"], "label": not first["y"]}, {"id": second["id"], "label": second["y"]}])
+    assert project.outcomes("t")[suspects[0]][1] != first["y"]
+    project.wipe_redis()
+    assert "3 are back in the queue" in project.run("--rebuild").ok("audit", "labels", "t", "--requeue", 3).out
+    assert len(still_open := {item["id"] for item in project.rows("queue", "t")}) == 11
+    assert not still_open & set(suspects[:2])
+
+
+def shouting(event):
+    return "spam" if event["text"].isupper() else None
+
+
+RULES = {
+    "plea": {"field": "text", "keywords": ["subscribe", "C++"], "label": "spam"},
+    "link": {"field": "text", "regex": "https?://", "label": "spam"},
+    "sender": {"field": "user.from", "lookup": {"Friend": "ham"}},
+    "old_model": {"field": "p", "below": 0.2, "label": "ham"},
+    "shouting": {"python": f"{__name__}:shouting"},
+}
+MESSAGES = [
+    {"text": "Subscribe at http://x", "user": {"from": "friend"}, "p": 0.9, "y": "spam"},
+    {"text": "unsubscribed", "user": {"from": "nobody"}, "p": 0.5, "y": None},
+    {"text": "LEARN C++ NOW", "user": {"from": "nobody"}, "p": None, "y": None},
+    {"text": "see you", "user": {"from": "FRIEND"}, "p": 0.1, "y": "ham"},
+]
+
+
+def test_functions_fill_in_missing_labels_and_are_judged_on_known_ones():
+    data = Dataset.of(MESSAGES, "y")
+    frame = label_by_functions(data, RULES).frame.fillna({"y": "", "source": ""})
+    assert list(zip(frame.y, frame.source, strict=True)) == [("spam", ""), ("", ""), ("spam", "function"), ("ham", "")]
+    assert frame.label_probability[2] > 0.8
+    found = audit_functions(data, RULES)
+    assert found["functions"]["sender"] == {"coverage": 0.5, "conflicts": 0.25, "accuracy": 0.5, "known": 2}
+    assert found["consensus"] == {"coverage": 0.75, "conflicts": 0.25, "accuracy": 1, "known": 2}
+
+
+def test_functions_run_in_the_pipeline_and_count_in_no_report(project):
+    project.append("events.jsonl", [{"id": n, "ts": T0 + n, **row} for n, row in enumerate([*MESSAGES, {"p": 0}])])
+    task = {"classes": ["ham", "spam"], "functions": RULES, "queue": {"budget": "9/hour"}}
+    said = project.configure(events=SOURCE, tasks={"t": task}).ok("run").err
+    assert "the function shouting has failed on an event: KeyError" in said
+    assert project.status()["tasks"]["t"]["functions"]["events"] == {"agreed": 3, "in_conflict": 1, "uncovered": 1}
+    assert (project.rows("export", "t"), len(project.rows("queue", "t"))) == ([], 5)
+    assert json.loads(project.ok("report", "t", "--json").out)["answers"]["labels"] == 0
+    project.answer("t", [{"id": 3, "label": "spam"}])
+    rows = project.rows("export", "t", "--with-functions")
+    assert [(row["id"], row["label"], row["source"]) for row in rows] == [
+        ("0", "spam", "function"),
+        ("2", "spam", "function"),
+        ("3", "spam", "answer"),
+        ("4", "ham", "function"),
+    ]
+    assert 0.5 < rows[0]["label_probability"] < rows[1]["label_probability"]
