@@ -8,7 +8,10 @@ from xxhash import xxh3_64_intdigest
 
 def uniform(seed, purpose, event_id):
     salt = xxh3_64_intdigest(f"{seed}/{purpose}".encode())
-    return ((xxh3_64_intdigest(str(event_id).encode(), salt) >> 12) + 0.5) / 2**52
+    bits = xxh3_64_intdigest(str(event_id).encode()) ^ salt
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
+    return (((bits ^ bits >> 31) >> 12) + 0.5) / 2**52
 
 
 def priority_sample(seed, name, events, size, weight=lambda event: 1.0, group=lambda event: None):

@@ -2,11 +2,14 @@
 
 import math
 import re
+import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, repeat
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -24,7 +27,7 @@ _MAX_TEXT = 10_000
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[!?$£€%@]")
 _DIGIT = re.compile(r"\d")
 
-Column = tuple[str, Ints, Sequence[Any]]  # a feature's name, the rows that have it, and their values
+Column = tuple[str, Ints, Sequence[Any] | Floats]  # a feature's name, the rows that have it, and their values
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,8 +64,8 @@ class Encoder:
         columns: dict[str, tuple[Ints, Floats]] = {}
         for name, rows, values in self._columns(records):
             is_category = any(fields.is_within(name, field) for field in self._categorical)
-            if is_category or not set(map(type, values)) <= NUMERIC_TYPES:
-                spelled = texts(list(values))
+            if is_category or not (isinstance(values, np.ndarray) or set(map(type, values)) <= NUMERIC_TYPES):
+                spelled = texts(_listed(values))
                 amounts = {one: math.nan if is_category else number(one) for one in set(spelled)}
                 tokens.append(
                     self._tokens(name, rows, spelled, words := [s for s in amounts if math.isnan(amounts[s])])
@@ -70,7 +73,9 @@ class Encoder:
                 if len(words) == len(amounts):
                     continue
                 values = [amounts[one] for one in spelled]
-            if (usable := np.abs(found := numbers(values)) < _LARGEST).any():
+            if (
+                usable := np.abs(found := values if isinstance(values, np.ndarray) else numbers(values)) < _LARGEST
+            ).any():
                 columns[name] = (rows, found) if usable.all() else (rows[usable], found[usable])
         names = sorted(sorted(columns, key=lambda name: -len(columns[name][0]))[:MAX_NUMBERS])
         dense = np.full((len(names), len(records)), np.nan)
@@ -86,7 +91,7 @@ class Encoder:
         for name, places, values in self._columns(records):
             is_category = any(fields.is_within(name, field) for field in self._categorical)
             name = name.removeprefix(f"{self._features[0]}.") if len(self._features) == 1 else name
-            for place, value in zip(places.tolist(), values, strict=True):
+            for place, value in zip(places.tolist(), _listed(values), strict=True):
                 if not is_category and abs(amount := number(value)) < _LARGEST:
                     rows[place][name] = amount
                 elif (is_category and value is not None) or (isinstance(value, str) and not _reads_as_missing(value)):
@@ -115,6 +120,10 @@ class Encoder:
         return xxh3_64_intdigest(token.encode(), self._salt) % TOKEN_SLOTS
 
 
+def _listed(values: Sequence[Any] | Floats) -> list[Any]:
+    return values.tolist() if isinstance(values, np.ndarray) else list(values)
+
+
 def _reads_as_missing(value: str) -> bool:
     return (
         value.strip().lower() in ("", "nan", "inf", "-inf", "infinity", "-infinity") or abs(number(value)) >= _LARGEST
@@ -135,9 +144,15 @@ def _leaves(name: str, rows: Ints, values: Sequence[Any]) -> Iterator[Column]:
     if dict not in types and list not in types:
         yield name, rows, values
         return
-    if types == {dict} and len(shapes := set(map(tuple, values))) == 1:
-        for key, column in zip(shapes.pop(), zip(*map(dict.values, values), strict=True), strict=True):
-            yield from _leaves(f"{name}.{key}", rows, column)
+    if types == {dict} and len(set(map(len, values))) == 1 and (keys := list(values[0])):
+        with suppress(KeyError):
+            cells = list(
+                chain.from_iterable(map(itemgetter(*keys), values)) if keys[1:] else map(itemgetter(*keys), values)
+            )
+            yield from _cells([f"{name}.{key}" for key in keys], rows, cells)
+            return
+    if types == {list} and len(set(map(len, values))) == 1 and type(next(iter(values[0]), "")) is not str:
+        yield from _cells([f"{name}.{at}" for at in range(len(values[0]))], rows, list(chain.from_iterable(values)))
         return
     children: dict[str, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
     for row, value in zip(rows.tolist(), values, strict=True):
@@ -152,3 +167,14 @@ def _leaves(name: str, rows: Ints, values: Sequence[Any]) -> Iterator[Column]:
             children[child][1].append(inner)
     for child, (child_rows, child_values) in children.items():
         yield from _leaves(child, np.array(child_rows), child_values)
+
+
+def _cells(names: list[str], rows: Ints, cells: list[Any]) -> Iterator[Column]:
+    """A value per name for each row, end to end. If all are numbers, they are converted at once."""
+    try:
+        table = np.frombuffer(struct.pack(f"{len(cells)}d", *cells)).reshape(len(rows), len(names))
+    except struct.error:
+        for at, name in enumerate(names):
+            yield from _leaves(name, rows, cells[at :: len(names)])
+    else:
+        yield from zip(names, repeat(rows), table.T)

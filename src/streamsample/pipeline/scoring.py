@@ -18,7 +18,7 @@ from streamsample.records.batch import Batch
 from streamsample.records.decoder import Decoded
 from streamsample.records.rows import QueueRow
 from streamsample.records.values import Floats, Ints, Label
-from streamsample.sampling.design import Draw
+from streamsample.sampling.design import Draw, priority_keys
 from streamsample.sampling.gate import Gate
 from streamsample.sampling.hashing import salt
 from streamsample.store import charts
@@ -66,10 +66,9 @@ class Scoring:
         features = features if batch is wanted else self._learner.features(batch.records)
         table = features.table if self._learner.has_model else None
         log_weights = self._weigher.log_weights(scores, confidence, starts, table)
+        keys = priority_keys(batch.digests, self._salt, log_weights)
         as_items = Batch(batch.ids, batch.times, batch.records, items)
-        queue.candidates.offer(
-            commit, self._gate, Draw.of(as_items, self._salt, log_weights, starts, [None] * len(batch))
-        )
+        queue.candidates.offer(commit, self._gate, Draw(as_items, keys, log_weights, starts, [None] * len(batch)))
         self._tally(commit, np.exp(log_weights), confidence, starts)
         self._flag(commit, items, scores, starts)
 

@@ -3,12 +3,13 @@
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from streamsample.records import fields
-from streamsample.records.values import Ints, Mask, Record, texts
+from streamsample.records.values import Hashes, Ints, Mask, Record, digests, texts
 
 MAX_ID_LENGTH = 1000
 
@@ -45,7 +46,7 @@ class Chunk:
         return f"{self.partition}-{self.offsets[index]}" if self.rows is None else str(self.rows[index])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Batch:
     """Events or labels, column by column. `records` may hold only the fields in use; `payloads` are whole."""
 
@@ -65,6 +66,10 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @cached_property
+    def digests(self) -> Hashes:
+        return digests(self.ids)
 
     def column(self, field: str) -> list[Any]:
         return fields.column(self.records, field)

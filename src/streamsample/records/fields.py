@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def lookup(record: Record, field: str) -> Any:
 
 
 def column(records: Sequence[Record], field: str) -> list[Any]:
-    values: list[Any] = [record.get(field) for record in records]
+    values: list[Any] = list(map(dict.get, records, repeat(field)))
     if "." not in field:
         return values
     if values.count(None) == len(values):

@@ -7,10 +7,12 @@ from typing import Any
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Hashes = NDArray[np.uint64]
 Record = dict[str, Any]
 Label = bool | int | float | str
 
@@ -51,6 +53,10 @@ def numbers(column: Sequence[Any]) -> Floats:
         return np.fromiter(map(number, column), np.float64, len(column))
     result[np.isinf(result)] = np.nan
     return result
+
+
+def digests(ids: Sequence[str]) -> Hashes:
+    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids))
 
 
 def finite(value: float) -> float | None:

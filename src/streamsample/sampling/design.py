@@ -10,14 +10,14 @@ from xxhash import xxh3_64_intdigest
 
 from streamsample.config.samples import OTHERS, Sample
 from streamsample.records.batch import Batch
-from streamsample.records.values import Floats, Ints, numbers, texts
+from streamsample.records.values import Floats, Hashes, Ints, digests, numbers, texts
 from streamsample.sampling.hashing import salt, uniforms
 from streamsample.sampling.reservoir import SHARED, Cell, Entry
 
 
-def priority_keys(ids: list[str], salted: int, log_weights: Floats) -> Floats:
+def priority_keys(digests: Hashes, salted: int, log_weights: Floats) -> Floats:
     """The lowest are kept."""
-    return np.log(uniforms(ids, salted)) - log_weights
+    return np.log(uniforms(digests, salted)) - log_weights
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +28,6 @@ class Draw:
     windows: Ints
     strata: list[str | None]
 
-    @classmethod
-    def of(cls, batch: Batch, salted: int, log_weights: Floats, windows: Ints, strata: list[str | None]) -> "Draw":
-        return cls(batch, priority_keys(batch.ids, salted, log_weights), log_weights, windows, strata)
-
     def entry(self, row: int) -> Entry:
         batch = self.batch
         key, log_weight = self.keys.item(row), self.log_weights.item(row)
@@ -40,10 +36,10 @@ class Draw:
     def cells(self) -> tuple[list[Cell], Ints]:
         """The distinct cells, and each row's place among them."""
         codes = {name: code for code, name in enumerate(dict.fromkeys(self.strata))}
-        windows, places = np.unique(self.windows, return_inverse=True)
+        windows, places = _distinct(self.windows)
         if len(codes) > 1:
             places = places * len(codes) + np.fromiter(map(codes.__getitem__, self.strata), np.int64, len(places))
-        used, places = np.unique(places, return_inverse=True)
+        used, places = _distinct(places)
         hashes = list(map(_stratum_hash, codes))
         return [(windows.item(code // len(codes)), hashes[code % len(codes)]) for code in used.tolist()], places
 
@@ -52,6 +48,12 @@ class Draw:
         for row in np.flatnonzero(self.keys < 0).tolist():
             entry = self.entry(row)
             yield (self.windows.item(row), 0), entry, math.exp(min(0.0, entry.log_weight))
+
+
+def _distinct(values: Ints) -> tuple[Ints, Ints]:
+    """And each value's place among them. They are few, so this beats the sort of indexes that np.unique would do."""
+    found = np.unique(values)
+    return found, np.searchsorted(found, values)
 
 
 def _stratum_hash(name: str | None) -> int:
@@ -64,7 +66,7 @@ class Design:
         self._salt = salt(seed, f"sample/{name}")
 
     def uniform(self, event_id: str) -> float:
-        return float(uniforms([event_id], self._salt)[0])
+        return float(uniforms(digests([event_id]), self._salt)[0])
 
     def draw(self, batch: Batch) -> tuple[Draw, Counter[str]]:
         """The events that take part, and how many did and did not."""
@@ -82,7 +84,9 @@ class Design:
                 log_weights += np.log(_per_value(settings.rate, strata, 0.0))
         windows = offered.times - offered.times % settings.every if settings.every else offered.times * 0
         counts = Counter(offered=len(offered), filtered=len(batch) - len(wanted), bad_weight=len(wanted) - len(offered))
-        return Draw.of(offered, self._salt, log_weights, windows, strata), +counts
+        return Draw(
+            offered, priority_keys(offered.digests, self._salt, log_weights), log_weights, windows, strata
+        ), +counts
 
     def _weights(self, batch: Batch) -> Floats:
         weight = self.settings.weight

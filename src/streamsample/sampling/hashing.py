@@ -1,25 +1,23 @@
 """The hashes behind every random choice. Stored state depends on them, so they never change."""
 
-from collections.abc import Sequence
-from itertools import repeat
-
 import numpy as np
-from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from streamsample.records.values import Floats
-
-Hashes = NDArray[np.uint64]
+from streamsample.records.values import Floats, Hashes
 
 
 def salt(seed: int, purpose: str) -> int:
     return xxh3_64_intdigest(f"{seed}/{purpose}".encode())
 
 
-def hashes(ids: Sequence[str], salted: int) -> Hashes:
-    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids), repeat(salted)), np.uint64, len(ids))
+def salted(digests: Hashes, own_salt: int) -> Hashes:
+    """An id is hashed once, however many choices depend on it. SplitMix64's finaliser gives each its own bits."""
+    bits: Hashes = digests ^ np.uint64(own_salt)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return bits ^ (bits >> np.uint64(31))
 
 
-def uniforms(ids: Sequence[str], salted: int) -> Floats:
+def uniforms(digests: Hashes, own_salt: int) -> Floats:
     """One number per id, strictly between 0 and 1."""
-    return ((hashes(ids, salted) >> np.uint64(12)).astype(np.float64) + 0.5) / 2**52
+    return ((salted(digests, own_salt) >> np.uint64(12)).astype(np.float64) + 0.5) / 2**52

@@ -13,7 +13,7 @@ from streamsample.labelling.weights import Weigher
 from streamsample.learning.features import Features
 from streamsample.learning.learner import Learner
 from streamsample.records.examples import Examples
-from streamsample.records.values import Floats, Ints
+from streamsample.records.values import Floats, Ints, digests
 from streamsample.sampling.design import priority_keys
 from streamsample.sampling.hashing import salt
 from streamsample.simulation import oracles, queries, selectors
@@ -91,7 +91,7 @@ def replay(trial: Trial, strategy: Any, budget: int, delay: int = 0, with_curve:
         log_weights = weigher.log_weights(
             scores, np.full(len(part), np.nan), np.full(len(part), number), features.table
         )
-        order = np.argsort(priority_keys(list(map(str, part.tolist())), salted, log_weights))
+        order = np.argsort(priority_keys(digests(list(map(str, part.tolist()))), salted, log_weights))
         pending.append(part[order[: budget * (number + 1) // rounds - budget * number // rounds]])
         is_last = number + 1 == rounds
         while len(pending) > (0 if is_last else delay):

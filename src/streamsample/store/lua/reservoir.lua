@@ -24,21 +24,42 @@ end
 
 local function row_field(member) return member:sub(1, CELL) .. member:sub(CELL + RANK + 1) end
 
-local function discard(r, member)
-  redis.call('ZREM', r.order, member)
-  redis.call('HDEL', r.rows, row_field(member))
+-- Runs a command over a list, in pages that unpack can take. Returns the replies' elements, if they have any.
+local function paged(command, key, list)
+  local replies = {}
+  for first = 1, #list, 1000 do
+    local reply = redis.call(command, key, unpack(list, first, math.min(#list, first + 999)))
+    for at = 1, type(reply) == 'table' and #reply or 0 do replies[first + at - 1] = reply[at] end
+  end
+  return replies
 end
 
--- Returns whether another record had this id.
-local function insert(r, cell, id, value)
-  local rank, held = value:sub(1, RANK), redis.call('HGET', r.rows, cell .. id)
-  if held then
-    if not precedes(rank, held, RANK) then return rank ~= held:sub(1, RANK) end
-    redis.call('ZREM', r.order, cell .. held:sub(1, RANK) .. id)
+local function discard(r, members)
+  local fields = {}
+  for at, member in ipairs(members) do fields[at] = row_field(member) end
+  paged('ZREM', r.order, members)
+  paged('HDEL', r.rows, fields)
+end
+
+-- Returns how many of the ids another record had.
+local function insert(r, cell, ids, values)
+  local fields, latest, members, rows, conflicts = {}, {}, {}, {}, 0
+  for at, id in ipairs(ids) do fields[at] = cell .. id end
+  local stored, beaten = paged('HMGET', r.rows, fields), {}
+  for at, field in ipairs(fields) do
+    local rank, held = values[at]:sub(1, RANK), latest[field] or stored[at]
+    if held and rank ~= held:sub(1, RANK) then conflicts = conflicts + 1 end
+    if not held or precedes(rank, held, RANK) then
+      if held then beaten[#beaten + 1] = cell .. held:sub(1, RANK) .. ids[at] end
+      local last = #rows
+      members[last + 1], members[last + 2] = '0', cell .. rank .. ids[at]
+      rows[last + 1], rows[last + 2], latest[field] = field, values[at], values[at]
+    end
   end
-  redis.call('ZADD', r.order, 0, cell .. rank .. id)
-  redis.call('HSET', r.rows, cell .. id, value)
-  return held ~= false
+  paged('ZADD', r.order, members)
+  paged('HSET', r.rows, rows)
+  paged('ZREM', r.order, beaten)
+  return conflicts
 end
 
 local function lower_threshold(r, cell, key)
@@ -51,7 +72,7 @@ local function trim(r, cell, capacity)
   local excess = redis.call('ZLEXCOUNT', r.order, first, last) - capacity
   if excess <= 0 then return end
   local evicted = redis.call('ZREVRANGEBYLEX', r.order, last, first, 'LIMIT', 0, excess)
-  for _, member in ipairs(evicted) do discard(r, member) end
+  discard(r, evicted)
   lower_threshold(r, cell, evicted[#evicted]:sub(CELL + 1, CELL + KEY))
 end
 
@@ -69,9 +90,9 @@ local function fold_strata(r, window, capacity, max_strata, allowance)
     local cell = cells[at]
     local members = redis.call('ZRANGEBYLEX', r.order, '[' .. cell, '(' .. cell .. '\255', 'LIMIT', 0, allowance)
     for _, member in ipairs(members) do
-      insert(r, shared, member:sub(CELL + RANK + 1), redis.call('HGET', r.rows, row_field(member)))
-      discard(r, member)
+      insert(r, shared, {member:sub(CELL + RANK + 1)}, {redis.call('HGET', r.rows, row_field(member))})
     end
+    discard(r, members)
     allowance = allowance - #members
     if allowance <= 0 then break end
     lower_threshold(r, shared, redis.call('HGET', r.thresholds, cell))
@@ -91,9 +112,9 @@ function steps.offer()
   for at = 1, next_number() do
     local cell, count = next_arg(), next_number()
     redis.call('ZADD', r.cells, 0, cell)
-    for _ = 1, count do
-      if insert(r, cell, next_arg(), next_arg()) then conflicts = conflicts + 1 end
-    end
+    local ids, values = {}, {}
+    for entry = 1, count do ids[entry], values[entry] = next_arg(), next_arg() end
+    conflicts = conflicts + insert(r, cell, ids, values)
     trim(r, cell, capacity)
     local window = cell:sub(1, WINDOW)
     cells[at], offered[window] = cell, (offered[window] or 0) + count
@@ -117,7 +138,7 @@ function steps.retract()
     local own, id = next_arg(), next_arg()
     for _, cell in ipairs({own, own:sub(1, WINDOW) .. SHARED}) do
       local held = redis.call('HGET', r.rows, cell .. id)
-      if held then discard(r, cell .. held:sub(1, RANK) .. id) end
+      if held then discard(r, {cell .. held:sub(1, RANK) .. id}) end
     end
   end
 end
@@ -126,7 +147,7 @@ end
 function steps.drop_windows()
   local r, before, allowance = next_reservoirs(), '(' .. next_arg(), next_number()
   local members = redis.call('ZRANGEBYLEX', r.order, '-', before, 'LIMIT', 0, allowance)
-  for _, member in ipairs(members) do discard(r, member) end
+  discard(r, members)
   if #members == allowance then return end
   for _, cell in ipairs(redis.call('ZRANGEBYLEX', r.cells, '-', before, 'LIMIT', 0, allowance)) do
     redis.call('HDEL', r.thresholds, cell)
@@ -139,7 +160,7 @@ end
 function steps.read_cell()
   local r, cell, after, count = next_reservoirs(), next_arg(), next_arg(), next_number()
   local members = redis.call('ZRANGEBYLEX', r.order, '(' .. after, '(' .. cell .. '\255', 'LIMIT', 0, count)
-  local values = {}
-  for at, member in ipairs(members) do values[at] = redis.call('HGET', r.rows, row_field(member)) end
-  return {redis.call('HGET', r.thresholds, cell) or '', members[#members] or '', values}
+  local fields = {}
+  for at, member in ipairs(members) do fields[at] = row_field(member) end
+  return {redis.call('HGET', r.thresholds, cell) or '', members[#members] or '', paged('HMGET', r.rows, fields)}
 end
