@@ -41,7 +41,7 @@ def prepare(args: Namespace) -> int:
 
 def _counts(data: "Dataset") -> dict[str, Any]:
     """All but `rows` are of the training split."""
-    from streamsample.dataset.augmenting import weights_of
+    from streamsample.dataset.making import weights_of
 
     rows = data.frame[data.is_training & data.is_labelled]
     labels, weights, training = rows[data.label].to_numpy(), weights_of(rows), int(data.is_training.sum())

@@ -14,7 +14,8 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.validation import has_fit_parameter
 
 from streamsample.config.base import Share, imported
-from streamsample.dataset.augmenting import (
+from streamsample.dataset.encoding import Encoding
+from streamsample.dataset.making import (
     Seed,
     amounts,
     checked,
@@ -25,7 +26,6 @@ from streamsample.dataset.augmenting import (
     weights_of,
     with_rows,
 )
-from streamsample.dataset.encoding import Encoding
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
 from streamsample.records.rows import SOURCE

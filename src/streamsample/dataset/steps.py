@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streamsample.config.base import choices, imported
-from streamsample.dataset.augmenting import checked, mixup, noise, swap_words, templates, training_rows, with_rows
+from streamsample.dataset.augmenting import mixup, noise, swap_words, templates
 from streamsample.dataset.balancing import (
     class_weights,
     oversample,
@@ -18,6 +18,7 @@ from streamsample.dataset.balancing import (
     undersample,
 )
 from streamsample.dataset.label_audit import drop_suspects
+from streamsample.dataset.making import checked, training_rows, with_rows
 from streamsample.dataset.more_labels import label_by_neighbours, perturb, self_train
 from streamsample.dataset.split_step import split
 from streamsample.dataset.table import Dataset, Step

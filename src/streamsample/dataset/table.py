@@ -11,7 +11,7 @@ import pandas as pd
 from streamsample.errors import InputError, RecordError
 from streamsample.records.examples import Examples
 from streamsample.records.fields import flattened
-from streamsample.records.rows import SOURCE, SPLIT, TRAIN, WEIGHT
+from streamsample.records.rows import SPLIT, TRAIN
 from streamsample.records.times import find_day_order, instant
 from streamsample.records.values import Floats, Label, Mask, Record
 from streamsample.transport.files.csv_rows import Columns
@@ -25,7 +25,7 @@ Step = Callable[..., "Dataset"]  # takes a Dataset and its own options, and leav
 class Dataset:
     """`frame` has every column, with rows numbered from 0. Its label column holds classes, or numbers, or None.
 
-    Three columns are never features: `split`, `sample_weight`, and `source`, which says where a label came from.
+    The bookkeeping columns, such as `split`, `sample_weight` and a label's `source`, are never features.
     """
 
     frame: pd.DataFrame
@@ -51,9 +51,12 @@ class Dataset:
         records = list(map(flattened, given))
         examples = Examples.of(records, label, ignore, numeric, classes)
         frame = pd.DataFrame(records)
+        for name in frame.select_dtypes("float"):  # where blanks have made floats of whole numbers
+            own = [record.get(str(name)) for record in records]
+            if not any(isinstance(value, float) for value in own):
+                frame[name] = pd.Series(own, dtype=object)
         frame[label] = pd.Series(examples.labels, dtype=object)
-        features = [name for name in examples.features if name not in (SOURCE, SPLIT, WEIGHT)]
-        return cls(frame, label, features, examples.classes, categorical)
+        return cls(frame, label, examples.features, examples.classes, categorical)
 
     @classmethod
     def read(cls, path: Path | str, label: str, named: Collection[str] = (), **options: Any) -> "Dataset":

@@ -10,6 +10,7 @@ import numpy as np
 from streamsample.errors import InputError, RecordError
 from streamsample.records.fields import flattened, is_within
 from streamsample.records.labels import LabelReader, spelling
+from streamsample.records.rows import BOOKKEEPING
 from streamsample.records.values import Floats, Label, Record, is_blank, number, shown
 
 _MOST_NUMBERED_CLASSES, _MOST_CLASSES = 20, 1000
@@ -42,7 +43,7 @@ class Examples:
         features = [
             name
             for name in names
-            if not any(is_within(name, left) for left in (label, *ignore))
+            if not any(is_within(name, left) for left in (label, *ignore, *BOOKKEEPING))
             and (not is_export or is_within(name, "event"))
         ]
         if not features:

@@ -12,7 +12,9 @@ from streamsample.records.values import Label
 Channel = Literal["labelled", "queue", "samples", "unmatched", "dead", "journal"]
 
 FEEDBACK, ANSWER, FUNCTION = "feedback", "answer", "function"
-SOURCE, SPLIT, WEIGHT = "source", "split", "sample_weight"  # columns of a training set
+# The columns of a training set that are never features.
+SOURCE, SPLIT, WEIGHT, PHASE = "source", "split", "sample_weight", "training_phase"
+BOOKKEEPING = (SOURCE, SPLIT, WEIGHT, PHASE, "label_probability")
 TRAIN, VALIDATION, TEST = SPLITS = "train", "validation", "test"
 DEFAULTED, WITHDRAWN = "defaulted", "withdrawn"
 

@@ -16,7 +16,7 @@ from streamsample.store.shards import Arg, Command, Commit, Shard, pairs
 
 _BYTES_PER_LISTING, _BYTES_PER_BLOCK = 70, 250  # what Redis spends besides the data
 _NUMBER_BYTES = 5
-_BLOCKS_PER_STEP = 64
+_WAKES_PER_STEP, _DUE_PER_STEP = 256, 64
 _PAGE = 500
 
 ClockRule = Callable[[Collection[Position], Collection[Position]], Clocks]
@@ -76,13 +76,14 @@ class JoinShard:
             ("HGETALL", self.events.key),
             ("HGETALL", self.labels.key),
             ("HMGET", self._state, "forgotten"),
-            ("LRANGE", self._wakes, 0, _BLOCKS_PER_STEP),
-            *(("ZRANGE", self._key(agenda), 0, _BLOCKS_PER_STEP, "WITHSCORES") for agenda in AGENDAS),
+            ("LRANGE", self._wakes, 0, _WAKES_PER_STEP),
+            *(("ZRANGE", self._key(agenda), 0, _DUE_PER_STEP, "WITHSCORES") for agenda in AGENDAS),
         ]
 
     def _work(self, clock_rule: ClockRule, replies: list[Any]) -> Work | None:
-        (events, labels, [forgotten], wakes, *agendas), limit = replies, _BLOCKS_PER_STEP
-        clocks = clock_rule(decode_positions(events).values(), decode_positions(labels).values())
+        events, labels, [forgotten], wakes, *agendas = replies
+        label_positions = decode_positions(labels).values()
+        clocks = clock_rule(decode_positions(events).values(), label_positions)
         readings = clocks.readings(self._intake.rules.grace)
         due = [
             (agenda, int.from_bytes(number))
@@ -92,11 +93,13 @@ class JoinShard:
         ]
         if not wakes and not due:
             return None
-        is_partial = len(wakes) > limit or len(due) > limit
+        is_partial = len(wakes) > _WAKES_PER_STEP or len(due) > _DUE_PER_STEP
         # No window closes while a label for it may be among the wakes left over.
-        due = due[:limit] if len(wakes) <= limit else []
-        lost = max((position.lost_until for position in decode_positions(labels).values()), default=NEVER)
-        return Work(clocks, max(lost, int(forgotten or NEVER)), list(map(_numbers, wakes[:limit])), due, is_partial)
+        due = due[:_DUE_PER_STEP] if len(wakes) <= _WAKES_PER_STEP else []
+        lost = max((position.lost_until for position in label_positions), default=NEVER)
+        return Work(
+            clocks, max(lost, int(forgotten or NEVER)), list(map(_numbers, wakes[:_WAKES_PER_STEP])), due, is_partial
+        )
 
     def load(self, numbers: Iterable[int]) -> tuple[dict[int, Block], dict[int, Marks]]:
         listed = sorted(set(numbers))
