@@ -11,6 +11,7 @@ from itertools import pairwise
 import pytest
 from pyarrow import parquet
 
+from streamsample.dataset.table import Dataset
 from streamsample.records import times
 from streamsample.records.times import from_iso
 from tests.support.project import DAY, HOUR, T0
@@ -117,3 +118,28 @@ def test_every_format_has_the_same_rows_and_a_manifest(project):
     assert manifest["sha256"] == hashlib.sha256((project.folder / "t.parquet").read_bytes()).hexdigest()
     assert manifest["counts"]["state"] == Counter(row["state"] for row in expected)
     assert (manifest["rows"], manifest["config"]["task"]["feedback"]["hold"]) == (len(expected), 0.9)
+
+
+def test_open_windows_have_no_weight_and_later_labels_no_say_in_the_suspects(new_project):
+    (events, labels), kept = traffic(700), []
+    labels = [row for row in labels if row["ts"] <= events[-1]["ts"]]
+    for is_flipped in (False, True):
+        given = [row | {"y": row["y"] != (is_flipped and row["id"] > 520)} for row in labels]
+        project = joined(new_project(), events, given, until=T0, default=False)
+        rows = project.rows("export", "t", "--split", 70, 30, "--drop-suspects")
+        kept.append([row["id"] for row in rows if row["split"] == "train"])
+    assert 200 < len(kept[0]) < 370
+    assert kept[0] == kept[1]
+    weighed = [int(row["id"]) for row in project.rows("export", "t") if row["sample_weight"]]
+    assert weighed == list(range(len(weighed)))
+    assert len(weighed) < len(project.rows("export", "t"))
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv", "t.jsonl"])
+def test_an_export_reads_back_as_a_table_of_the_events_features(project, name):
+    events, labels = traffic(60)
+    events = [event | {"tags": ["a"] * (event["id"] % 2), "note": "+1 for me"} for event in events]
+    joined(project, events, labels, default=False).ok("export", "t", "--out", project.folder / name)
+    data = Dataset.read(project.folder / name, "label")
+    assert data.features == ["event.x", "event.user", "event.tags", "event.note"]
+    assert data.frame[data.features].to_numpy().tolist() == [list(event.values())[2:] for event in events]

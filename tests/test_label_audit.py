@@ -126,3 +126,13 @@ def test_functions_run_in_the_pipeline_and_count_in_no_report(project):
         ("4", "ham", "function"),
     ]
     assert 0.5 < rows[0]["label_probability"] < rows[1]["label_probability"]
+
+
+def test_a_row_number_is_no_feature_though_the_file_is_sorted_by_class(project, capsys):
+    rows = sorted(noisy()[0], key=lambda row: row["y"])
+    path = project.append("t.jsonl", [{"n": n, "x": row["x"], "y": row["y"]} for n, row in enumerate(rows)])
+    assert main(["audit", "labels", path, "--label", "y", "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert json.loads(out)["noise_rate"] == pytest.approx(1 / 6, abs=0.03)
+    assert '"n" is not used as a feature' in err
+    assert main(["audit", "leakage", path, "--label", "y"]) == 1

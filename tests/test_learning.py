@@ -225,3 +225,10 @@ def test_a_binary_estimator_serves_several_classes():
 def test_productions_own_probabilities(options, values, uncertainty):
     scores = Learner(model="production", **options).score([{"p": value} for value in values])
     assert scores.uncertainty == pytest.approx(uncertainty, nan_ok=True)
+
+
+def test_wild_numbers_among_the_labels_ruin_nothing_and_numpy_values_are_taken():
+    known = np.random.default_rng(0).normal(size=(200, 2))
+    learner = Learner(numeric=True, features=["a", "both"])
+    learner.learn([{"a": row[0], "both": row} for row in known], np.where(np.arange(200) < 10, 99_999, 3 * known[:, 0]))
+    assert learner.predict([{"a": np.float32(1), "both": np.ones(2)}]) == pytest.approx([3], abs=0.7)

@@ -39,12 +39,12 @@ def simulate(tmp_path, capsys, monkeypatch):
 
 @pytest.mark.parametrize("mode", [[], ["--pool"]], ids=["stream", "pool"])
 def test_the_default_beats_random_picks_and_the_same_seeds_give_the_same_answer(simulate, mode):
-    found = simulate("--budget", 100, "--seeds", 3, "--json", *mode)
+    found = simulate("--budget", 80, "--seeds", 4, "--json", *mode)
     default, random = found["strategies"].values()
-    assert (default["labels"], random["labels"]) == (100, 100)
+    assert (default["labels"], random["labels"]) == (80, 80)
     assert default["error"] < 0.6 * random["error"]
-    assert default["saves"] == default["random_labels"] - 100 > 100
-    assert simulate("--budget", 100, "--seeds", 3, "--json", *mode) == found
+    assert default["saves"] == default["random_labels"] - 80 > 80
+    assert simulate("--budget", 80, "--seeds", 4, "--json", *mode) == found
 
 
 def test_it_prints_a_table_and_draws_a_panel_per_budget_and_delay(simulate, tmp_path):

@@ -143,6 +143,10 @@ def export(args: Namespace) -> int:
             _write(rows, args.out)
             if not (manifest := rows.manifest())["rows"]:
                 log.info("no labelled rows yet; `streamsample status` shows what is waiting")
+            if early := manifest["counts"]["window"].get("open"):
+                log.info(
+                    "%d rows are of windows still open, whose defaults are yet to come; they have no weight", early
+                )
     if args.out and args.out.is_file():
         with args.out.open("rb") as file:
             manifest["sha256"] = hashlib.file_digest(file, "sha256").hexdigest()

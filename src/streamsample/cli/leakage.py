@@ -20,7 +20,9 @@ def leakage(args: Namespace) -> int:
     try:
         with redirect_stdout(sys.stderr):  # the user's function may print
             train = imported("--train", args.train, Path.cwd()) if args.train else None
-            data = read_dataset(args, named=[name for name in (args.time, args.entity, args.first_known) if name])
+            data = read_dataset(
+                args, named=[name for name in (args.time, args.entity, args.first_known) if name], uses_all=True
+            )
             audit = audit_leakage(data, args.time, args.window, args.entity, args.first_known, train)
     except (StreamsampleError, OSError) as error:
         logging.getLogger(__name__).error("%s", error)

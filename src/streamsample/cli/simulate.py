@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from streamsample.cli.render import table
+from streamsample.cli.tables import note_set_aside
 from streamsample.records.examples import Examples
 from streamsample.transport.files.csv_rows import Columns
 from streamsample.transport.files.tables import read_records
@@ -23,7 +24,8 @@ def simulate(args: Namespace) -> int:
     from streamsample.simulation.study import Plan, study
 
     plan = Plan(args.strategy, args.budget, args.delay, args.seeds, args.in_order, args.pool)
-    found = study(read_examples(args), plan, model=args.model, categorical=args.categorical)
+    note_set_aside((examples := read_examples(args)).set_aside)
+    found = study(examples, plan, model=args.model, categorical=args.categorical)
     print(json.dumps(found, indent=2) if args.json else _as_text(found))
     if plot := args.plot or (None if args.json else Path("learning-curves.svg")):
         plot.write_text(learning_curves(found), "utf-8")
@@ -47,6 +49,8 @@ def _as_text(found: dict[str, Any]) -> str:
 def _saving(own: dict[str, Any]) -> str:
     if own["saves"] is None:
         return ""
+    if not own["is_clear"]:
+        return "no clear difference"
     more = "more than " if own["at_least"] else ""
     verdict = f"saves {more}{own['saves']:,} labels" if own["saves"] >= 0 else f"wastes {-own['saves']:,} labels"
     return f"{verdict}: they need {more}{own['random_labels']:,}"

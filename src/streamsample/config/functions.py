@@ -27,7 +27,7 @@ class Function(Section):
         kinds = [kind for kind in _KINDS if getattr(self, kind) not in (None, [], {})]
         if len(kinds) > 1:
             raise SettingError(kinds[1], f"cannot go with {kinds[0]}; choose one")
-        if (self.field is None) != bool(self.python):
+        if bool(self.field) == bool(self.python):
             raise SettingError("field", "cannot go with python" if self.python else "is required")
         if (self.label is None) == bool(kinds and kinds[0] not in ("lookup", "python")):
             raise SettingError("label", "goes with keywords, regex, at_least or below, and each needs one")

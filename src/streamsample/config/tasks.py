@@ -204,9 +204,9 @@ class Task(Section):
             )
         own = ["spread"] if self.numeric else ["margin", "least_confidence", "entropy", "committee"]
         if self.strategy not in (known := ["default", *own, "random"]) and ":" not in self.strategy:
-            raise SettingError(
-                "strategy", f'is not "module:name" of a function; {choices(self.strategy, known)}', self.strategy
-            )
+            kind = "numbers" if self.numeric else "classes"
+            problem = f'is not a strategy for a stream of {kind}; {choices(self.strategy, known)}, or "module:name"'
+            raise SettingError("strategy", problem, self.strategy)
         for key in ("balanced", "costs", "loss", "functions"):
             if self.numeric and getattr(self, key) != Task.model_fields[key].default:
                 raise SettingError(key, "needs classes")

@@ -1,6 +1,6 @@
 """`export`: one row per event in time order, in bounded memory, and a record of how it was made."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
@@ -17,9 +17,10 @@ from streamsample.dataset.prequential import audit_rows
 from streamsample.dataset.splits import IN_GAP, Splitter
 from streamsample.dataset.spool import Spool
 from streamsample.errors import InputError
+from streamsample.joining.clocks import FOREVER, NEVER
 from streamsample.joining.rules import Rules
 from streamsample.labelling.journal import JournalEntry, Pick
-from streamsample.pipeline.results import without
+from streamsample.pipeline.results import labels_complete_until, without
 from streamsample.pipeline.session import Session
 from streamsample.records import fields, times
 from streamsample.records.parsing import loads
@@ -50,15 +51,27 @@ class Export(AbstractContextManager["Export"]):
         self._session, self._name, self._filters = session, name, filters or Filters()
         task = session.config.task(name)
         self._rules = Rules(task, task.feedback) if task.feedback else None
-        self._closed_until = ""  # the newest event whose window is known to have closed
+        self._newest_default = ""
         self._spool = Spool((row.time + row.id, row) for row in self._chosen())
-        self._suspects = set(
-            audit_rows(session.config, name, self._spool)["suspects"] if self._filters.drop_suspects else ()
-        )
+        self._closed_until, self._suspects = self._last_closed(), set[str]()
         self.counts: dict[str, Counter[str]] = {}
-        if self._filters.split:
-            for _ in self:  # so that a split that cannot be made is refused before anything is written
-                pass
+        if self._filters.drop_suspects:  # by the training rows alone, so that no later label has a say
+            training = (row for row in self if row.split in (UNSET, TRAIN))
+            self._suspects = set(audit_rows(session.config, name, training)["suspects"])
+        elif self._filters.split:
+            deque(self, maxlen=0)  # so that a split that cannot be made is refused before anything is written
+
+    def _last_closed(self) -> str | None:
+        """With a default, events after this time have a row only if their label has come, which favours that label."""
+        rules, filters = self._rules, self._filters
+        if rules is None or rules.default is None or filters.source in (ANSWER, FUNCTION, "queue"):
+            return None
+        newest = times.from_iso(self._newest_default) if self._newest_default else NEVER
+        clock = min(labels_complete_until(self._session, self._name, newest), filters.as_of or FOREVER)
+        return times.iso(clock - rules.window) if clock > NEVER // 2 else ""
+
+    def _is_open(self, row: LabelledRow) -> bool:
+        return self._closed_until is not None and row.time > self._closed_until
 
     def __exit__(self, *raised: object) -> None:
         self._spool.__exit__()
@@ -74,7 +87,7 @@ class Export(AbstractContextManager["Export"]):
         since, until = (None if time is None else times.iso(time) for time in (filters.since, filters.until))
         for row in Latest(self._session, self._name, sources, filters.as_of):
             if row.state == DEFAULTED:
-                self._closed_until = max(self._closed_until, row.time)
+                self._newest_default = max(self._newest_default, row.time)
             if (since and row.time < since) or (until and row.time >= until):
                 continue
             if picks is None:
@@ -83,13 +96,15 @@ class Export(AbstractContextManager["Export"]):
                 yield replace(row, probability=picks[row.id])
 
     def __iter__(self) -> Iterator[LabelledRow]:
-        self.counts = {key: Counter() for key in ("label", "source", "state", "split", "left_out")}
+        self.counts = {key: Counter() for key in ("label", "source", "state", "split", "window", "left_out")}
         rows, drop = self._split() if self._filters.split else iter(self._spool), self._session.config.events.drop
         for row in rows:
-            if row.id in self._suspects and row.split in (UNSET, TRAIN):  # a test must not be made easier
+            if row.id in self._suspects:
                 self.counts["left_out"]["suspect"] += 1
                 continue
-            row.sample_weight = 1 / row.probability if row.probability else None
+            is_early = row.source == FEEDBACK and self._is_open(row)
+            row.sample_weight = 1 / row.probability if row.probability and not is_early else None
+            self.counts["window"]["open"] += is_early
             label = text(row.label) if self._session.config.tasks[self._name].classes else "number"
             for key, value in (("label", label), ("source", row.source), ("state", row.state), ("split", row.split)):
                 if value:
@@ -98,15 +113,7 @@ class Export(AbstractContextManager["Export"]):
 
     def _split(self) -> Iterator[LabelledRow]:
         rules, entity, left_out = self._rules, self._filters.entity, self.counts["left_out"]
-        # With a default, the newest events have rows only if they are positive.
-        is_cut = (
-            rules is not None and rules.default is not None and self._filters.source not in (ANSWER, FUNCTION, "queue")
-        )
-        count = (
-            sum(1 for _ in takewhile(lambda row: row.time <= self._closed_until, self._spool))
-            if is_cut
-            else len(self._spool)
-        )
+        count = sum(1 for _ in takewhile(lambda row: not self._is_open(row), self._spool))
         left_out["open_window"] = len(self._spool) - count
         splitter = Splitter(
             self._filters.split, count, lambda at: times.from_iso(self._spool[at].time), rules.window if rules else 0

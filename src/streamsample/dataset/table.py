@@ -33,6 +33,7 @@ class Dataset:
     features: list[str]
     classes: list[Label] | None  # None if the label is a quantity
     categorical: Collection[str] = ()
+    set_aside: Sequence[str] = ()  # such as a row number
 
     @classmethod
     def of(
@@ -56,7 +57,7 @@ class Dataset:
             if not any(isinstance(value, float) for value in own):
                 frame[name] = pd.Series(own, dtype=object)
         frame[label] = pd.Series(examples.labels, dtype=object)
-        return cls(frame, label, examples.features, examples.classes, categorical)
+        return cls(frame, label, examples.features, examples.classes, categorical, examples.set_aside)
 
     @classmethod
     def read(cls, path: Path | str, label: str, named: Collection[str] = (), **options: Any) -> "Dataset":

@@ -44,11 +44,13 @@ class Logbook:
         void = {item_id for item_id, own in votes.items() if not standing(own, self._task.exclude)}
         worked = [pick for picks in self.rounds.values() for pick in picks if pick.id in votes]
         stand_in = len(worked) / max(1, sum(pick.id not in void for pick in worked))
+        lifetime = self._task.queue.expire if self._task.queue else 0
         progress = _Progress([(from_iso(votes[pick.id][0].time), pick.place) for pick in worked])
+        is_finished = bool(worked) and self.picked <= votes.keys() | natural.keys()
         drawn = []
         for picks in filter(None, self.rounds.values()):
             # Natural labels come in no order, and favour a class. They count only as far as people got.
-            reached = progress.reached(picks[0].round, self._task.queue.expire if self._task.queue else 0)
+            reached = 1 if is_finished else progress.reached(picks[0].round, lifetime)
             if not any(p.id in votes for p in picks) and any(p.place < reached and p.id not in natural for p in picks):
                 continue  # people passed this round over
             gains = [1 if p.id in votes else float(p.place <= reached) / 2 if p.id in natural else -1 for p in picks]

@@ -19,7 +19,7 @@ from streamsample.records.values import Floats
 _BIAS, _NUMBERS, _WAVES = 5.0, 1.25, 2.5
 _WAVE_COUNT, _FULL_SIZE_NUMBERS = 96, 16
 _MAX_TOKEN_WEIGHTS = 2**20
-_NUMERIC_LOSS = 0.15  # times river's squared loss, of a target with a spread of 1
+_NUMERIC_LOSS = 0.4  # times the Huber loss, of a target with a spread of 1
 _ONLINE_RATE, _ONLINE_ROWS, _ONLINE_HALF_LIFE = 0.04, 128, 5000
 
 
@@ -32,7 +32,7 @@ class DefaultModel:
         self._slots = min(TOKEN_SLOTS, _MAX_TOKEN_WEIGHTS // self._heads)
         losses = optim.losses
         self._loss: Any = (
-            losses.Squared() if task.numeric else losses.BinaryFocalLoss() if task.loss == "focal" else losses.Log()
+            losses.Huber(1.0) if task.numeric else losses.BinaryFocalLoss() if task.loss == "focal" else losses.Log()
         )
         self._loss_size = _NUMERIC_LOSS if task.numeric else 1.0
         self._logit_size = getattr(self._loss, "gamma", 1.0)
@@ -42,7 +42,7 @@ class DefaultModel:
         width, waves = self._scaler.width, _WAVE_COUNT if self._scaler.width else 0
         self._phases = rng.uniform(0, 2 * np.pi, waves).astype(np.float32)
         self._frequencies = (rng.normal(size=(width, waves)) / np.sqrt(width or 1)).astype(np.float32)
-        self._centre, self._spread = (0.0, 1.0) if self._classes else centre_and_spread(targets)
+        self._centre, self._spread = (0.0, 1.0) if self._classes else _typical(targets)
         dense, tokens = self._inputs(features)
         used = np.unique(tokens.indices)
         inputs, wanted = (dense.astype(np.float64), tokens[:, used]), self._wanted(targets)
@@ -103,8 +103,14 @@ class DefaultModel:
 
     def _wanted(self, targets: Floats) -> Floats:
         if not self._classes:
-            return np.asarray((targets[:, None] - self._centre) / self._spread).clip(-10, 10)
+            return np.asarray((targets[:, None] - self._centre) / self._spread).clip(-25, 25)
         return np.asarray(targets[:, None] == np.arange(self._classes)[-self._heads :], np.float64)
 
     def _slopes(self, wanted: Floats, outputs: Floats, weights: Floats) -> Floats:
         return np.asarray(self._loss_size * weights[:, None] * self._loss.gradient(wanted, outputs))
+
+
+def _typical(targets: Floats) -> tuple[float, float]:
+    """A centre and a spread that a tenth of wild labels would not move."""
+    low, centre, high = np.quantile(targets, [0.16, 0.5, 0.84]).tolist()
+    return centre, (high - low) / 2 or centre_and_spread(targets)[1]

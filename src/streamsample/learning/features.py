@@ -16,7 +16,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from streamsample.records import fields
-from streamsample.records.values import NUMERIC_TYPES, Floats, Ints, Record, number, numbers, text, texts
+from streamsample.records.values import NUMERIC_TYPES, Floats, Ints, Record, number, numbers, plain, text, texts
 
 MAX_NUMBERS = 2048  # of numeric features; the commonest are kept
 TOKEN_SLOTS = 2**16
@@ -140,7 +140,9 @@ def _words(value: str) -> list[str]:
 
 def _leaves(name: str, rows: Ints, values: Sequence[Any]) -> Iterator[Column]:
     """Split a column of objects and lists into columns of plain values."""
-    types = set(map(type, values))
+    if np.ndarray in (types := set(map(type, values))):
+        values = [plain(value) if isinstance(value, np.ndarray) else value for value in values]
+        types = set(map(type, values))
     if dict not in types and list not in types:
         yield name, rows, values
         return

@@ -12,7 +12,7 @@ from streamsample.records.labels import LabelReader
 from streamsample.records.parsing import parse
 from streamsample.records.rows import Vote
 from streamsample.records.values import is_blank, shown, text
-from streamsample.transport.files.csv_cells import unescaped
+from streamsample.transport.files.csv_cells import unescaped_cells
 from streamsample.transport.files.csv_rows import Columns
 from streamsample.transport.files.tables import read_rows
 
@@ -46,9 +46,7 @@ def _read_votes(
     verbatim = ["id", "annotator", *(["label"] if classes else [])]
     for number, (row, _) in enumerate(read_rows(path, Columns(["id", "label"], ["annotator"], verbatim)), 1):
         try:
-            record = {key.strip().lower(): value for key, value in parse(row)[0].items()}
-            if ".csv" in path.suffixes:  # as `--out` may have written it
-                record = {key: unescaped(value) if isinstance(value, str) else value for key, value in record.items()}
+            record = {key.strip().lower(): value for key, value in unescaped_cells(path, parse(row)[0]).items()}
             if is_blank(record.get("label")):
                 receipt.blank += 1
                 continue

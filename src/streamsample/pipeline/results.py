@@ -5,6 +5,8 @@ from typing import TypeVar
 
 import msgspec
 
+from streamsample.joining.clocks import NEVER, source_clock
+from streamsample.joining.rules import Rules
 from streamsample.labelling.votes import reconsidered
 from streamsample.pipeline.desk import Desk
 from streamsample.pipeline.samples import StoredSample
@@ -25,6 +27,7 @@ from streamsample.records.rows import (
 from streamsample.sampling import rows as sample_rows
 from streamsample.sampling.design import Design
 from streamsample.store import outbox
+from streamsample.store.positions import Track
 
 WithEvent = TypeVar("WithEvent", LabelledRow, QueueRow, SampleRow)
 
@@ -68,6 +71,14 @@ def sample(
 def open_items(session: Session, task: str, limit: int | None = None) -> list[QueueRow]:
     """They are on their way to annotators, so masked fields are left out."""
     return without(session.config.hidden_fields(), open_desk(session, task).queue.open_items(limit))
+
+
+def labels_complete_until(session: Session, task: str, newest_default: int) -> int:
+    """The time up to which a task's natural labels have all come. A default shows it even if Redis has been wiped."""
+    rules = Rules(session.config.tasks[task], session.config.feedbacks()[task])
+    tracks = [Track(f"held-labels:{task}", shard) for shard in session.store.shards]
+    declared = (int(track.notes().get("complete_until", NEVER)) for track in tracks)
+    return max(source_clock(tracks[0].read().values()) - rules.grace, newest_default + rules.window, *declared)
 
 
 def standing(rows: Iterable[SampleRow], generation: int) -> list[SampleRow]:

@@ -7,6 +7,7 @@ from streamsample.errors import InputError, RecordError
 from streamsample.learning.learner import Learner
 from streamsample.learning.memory import CAPACITY
 from streamsample.records import fields
+from streamsample.records.rows import SPLIT, TEST, VALIDATION
 from streamsample.records.values import Record, is_blank
 from streamsample.transport.files.csv_rows import Columns
 from streamsample.transport.files.tables import read_records
@@ -17,6 +18,7 @@ def start_warm(learner: Learner, config: Config, name: str) -> None:
     task, events, rng = config.tasks[name], config.events, random.Random(config.seed)
     path, kept = config.resolve(task.warm_start or ""), list[Record]()
     rows = read_records(path, Columns([task.warm_label], events.features, events.categorical))
+    rows = (row for row in rows if row.get(SPLIT) not in (VALIDATION, TEST))
     for seen, row in enumerate(row for row in rows if not is_blank(fields.lookup(row, task.warm_label))):
         if (place := seen if seen < CAPACITY else rng.randrange(seen + 1)) < CAPACITY:
             kept[place : place + 1] = [row]

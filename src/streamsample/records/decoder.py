@@ -14,7 +14,7 @@ from streamsample.records import fields, times
 from streamsample.records.batch import MAX_ID_LENGTH, Batch, Chunk, compound
 from streamsample.records.parsing import MAX_BYTES, BatchParser, is_framed, parse, parse_or_empty
 from streamsample.records.rows import DeadLetter
-from streamsample.records.values import Ints, Mask, Record, is_blank, shown
+from streamsample.records.values import Ints, Mask, Record, is_blank, plain, shown
 
 NO_TIME = np.iinfo(np.int64).min
 MAX_EXPLODED_BYTES = 16 * MAX_BYTES
@@ -267,7 +267,7 @@ def in_memory(decoder: Decoder) -> Callable[[Iterable[Record]], Decoded]:
 
     def decode(records: Iterable[Record]) -> Decoded:
         nonlocal seen
-        values = [msgspec.json.encode(record, enc_hook=lambda array: array.tolist()) for record in records]
+        values = [msgspec.json.encode(record, enc_hook=plain) for record in records]
         rows = np.arange(seen, seen + len(values))
         arrivals = np.full(len(values), times.now())
         decoded = decoder.decode(Chunk("", 0, 0, len(values), range(len(values)), values, arrivals, rows))

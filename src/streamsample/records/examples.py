@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +11,12 @@ import numpy as np
 from streamsample.errors import InputError, RecordError
 from streamsample.records.fields import flattened, is_within
 from streamsample.records.labels import LabelReader, spelling
-from streamsample.records.rows import BOOKKEEPING
-from streamsample.records.values import Floats, Label, Record, is_blank, number, shown
+from streamsample.records.rows import BOOKKEEPING, SOURCE
+from streamsample.records.times import instant
+from streamsample.records.values import Floats, Label, Record, is_blank, number, shown, text
 
 _MOST_NUMBERED_CLASSES, _MOST_CLASSES = 20, 1000
+_LEAST_COUNTED = 50
 _EXPORTED = {"id", "time", "state", "label_time"}  # mark an export, in which only the event holds features
 
 
@@ -23,6 +26,7 @@ class Examples:
     features: list[str]
     labels: list[Label | None]  # None where blank
     classes: list[Label] | None  # None if the label is a quantity
+    set_aside: Sequence[str] = ()  # columns of the user's that were not taken for features
 
     @classmethod
     def of(
@@ -39,13 +43,8 @@ class Examples:
         for wanted in ignore if classes else (label, *ignore):
             if not any(is_within(name, wanted) for name in names):
                 raise InputError(f'there is no column "{wanted}"; the columns: {", ".join(names)[:500] or "none"}')
-        is_export = set(names) >= _EXPORTED
-        features = [
-            name
-            for name in names
-            if not any(is_within(name, left) for left in (label, *ignore, *BOOKKEEPING))
-            and (not is_export or is_within(name, "event"))
-        ]
+        offered = [name for name in names if not any(is_within(name, left) for left in (label, *ignore))]
+        features, set_aside = _features(flat, offered) if _EXPORTED - set(names) else (_of_events(flat, offered), [])
         if not features:
             raise InputError(f'there is no column to predict "{label}" from')
         given = [None if is_blank(row.get(label)) else row[label] for row in flat]
@@ -57,7 +56,7 @@ class Examples:
             except RecordError as error:
                 raise InputError(f"row {place}: {label} = {shown(value)} {error}") from None
         rows = [{name: row.get(name) for name in features} for row in flat]
-        return cls(rows, features, labels, classes)
+        return cls(rows, features, labels, classes, set_aside)
 
     @property
     def targets(self) -> Floats:
@@ -69,6 +68,30 @@ class Examples:
         return Examples(
             [self.rows[at] for at in places], self.features, [self.labels[at] for at in places], self.classes
         )
+
+
+def _features(rows: list[Record], names: list[str]) -> tuple[list[str], list[str]]:
+    """And those set aside: a row number, which a sorted file makes telling, and a `source` that may be lineage."""
+    set_aside = []
+    for name in names:
+        values = [row.get(name) for row in rows]
+        if name == SOURCE and None not in values and set(BOOKKEEPING) & set(names) == {SOURCE}:
+            set_aside.append(name)
+        elif len(names) > 1 and len(rows) >= _LEAST_COUNTED and type(first := values[0]) is int:
+            set_aside += [name] if values == list(range(first, first + len(rows))) else []
+    return [name for name in names if name not in (*BOOKKEEPING, *set_aside)], set_aside
+
+
+def _of_events(rows: list[Record], names: list[str]) -> list[str]:
+    """Of an export: the event's fields, less the ones that its id and time came from."""
+
+    def is_key(name: str, row: Record) -> bool:
+        with suppress(RecordError):
+            return text(row.get(name)) == text(row["id"]) or instant(row.get(name)) == instant(row["time"])
+        return False
+
+    spread = rows[:: -(-len(rows) // 50)]
+    return [name for name in names if is_within(name, "event") and not all(is_key(name, row) for row in spread)]
 
 
 def _classes(label: str, given: list[Any], numeric: bool | None) -> list[Label] | None:

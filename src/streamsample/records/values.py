@@ -16,7 +16,12 @@ Hashes = NDArray[np.uint64]
 Record = dict[str, Any]
 Label = bool | int | float | str
 
-NUMERIC_TYPES = frozenset({int, float, bool, type(None)})
+NUMERIC_TYPES = frozenset({int, float, bool, type(None), np.float64, np.float32, np.int64, np.int32, np.bool_})
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar or array as Python's own."""
+    return value.tolist()
 
 
 def text(value: object) -> str | None:
@@ -25,7 +30,7 @@ def text(value: object) -> str | None:
         return value
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return msgspec.json.encode(value, order="sorted").decode()
+    return msgspec.json.encode(value, order="sorted", enc_hook=plain).decode()
 
 
 def texts(column: list[Any]) -> list[str | None]:

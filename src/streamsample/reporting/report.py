@@ -11,6 +11,7 @@ from streamsample.estimation.quality import Figures
 from streamsample.joining import clocks, rules
 from streamsample.joining.rules import Rules
 from streamsample.labelling.votes import about_annotators
+from streamsample.pipeline.results import labels_complete_until
 from streamsample.records import times
 from streamsample.reporting.casework import Casework
 from streamsample.store import charts
@@ -50,13 +51,8 @@ def _feedback_section(case: Casework, question: Question, feedback: Feedback) ->
         reach = times.span(join.window + join.late)
         raise InputError(f"no label later than window + late = {reach} is seen, so a longer window cannot be judged")
     (rows, is_default), events = case.outcomes.standing(), Track(f"held-events:{case.name}", store.home)
-    states, labels = store.counts(events.stage), [Track(f"held-labels:{case.name}", shard) for shard in store.shards]
-    # The time up to which the labels are complete.
-    clock = max(
-        clocks.source_clock(labels[0].read().values()) - join.grace,
-        *(int(track.notes().get("complete_until", clocks.NEVER)) for track in labels),
-        int(rows["time"][is_default].max(initial=clocks.NEVER)) + join.window,
-    )
+    states = store.counts(events.stage)
+    clock = labels_complete_until(case.session, case.name, int(rows["time"][is_default].max(initial=clocks.NEVER)))
     default = task.classes.index(join.default) if task.classes and join.default is not None else join.default
     window = about_window(between(rows[rows["label"] != default], *question.span), join, clock, question.window)
     # An open window has a row only if its label came quickly.

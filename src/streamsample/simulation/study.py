@@ -57,7 +57,7 @@ def study(examples: Examples, plan: Plan, **options: Any) -> dict[str, Any]:
             "budget": budget,
             "delay": delay,
             "strategies": {
-                n: _summary(curves[budget, delay, n], None if n == "random" else yardsticks[delay]) for n in names
+                n: _summary(curves[budget, delay, n], curves[budget, delay, "random"], yardsticks[delay]) for n in names
             },
         }
         for budget, delay in product(budgets, dict.fromkeys(plan.delays))
@@ -87,19 +87,25 @@ def labels_needed(error: float, curve: Sequence[Point]) -> tuple[int, bool]:
     return curve[-1].labels, True
 
 
-def _summary(errors: Errors, yardstick: Errors | None) -> dict[str, Any]:
+def _summary(errors: Errors, random: Errors, yardstick: Errors) -> dict[str, Any]:
     curve = [_band(labels, own) for labels, own in sorted(errors.items())]
-    found: dict[str, Any] = curve[-1] | {"random_labels": None, "at_least": False, "saves": None, "curve": curve}
-    if yardstick:
-        means = [Point(labels, float(np.mean(own))) for labels, own in sorted(yardstick.items())]
-        needed, at_least = labels_needed(found["error"], means)
-        found |= {"random_labels": needed, "at_least": at_least, "saves": needed - found["labels"]}
-    return found
+    found: dict[str, Any] = curve[-1] | {"random_labels": None, "at_least": False, "saves": None, "is_clear": False}
+    if errors is not random:
+        labels, rival = found["labels"], random[max(random)]
+        gap = _band(labels, np.subtract(errors[labels], rival).tolist(), least=-math.inf)
+        # The yardstick is noisy, so it is read only on the side of the budget that the paired runs point to.
+        sizes = {size: own for size, own in yardstick.items() if (size > labels) == (gap["error"] < 0)} | {
+            labels: rival
+        }
+        needed, at_least = labels_needed(found["error"], [Point(n, float(np.mean(sizes[n]))) for n in sorted(sizes)])
+        is_clear = gap["low"] is None or gap["low"] * gap["high"] > 0
+        found |= {"random_labels": needed, "at_least": at_least, "saves": needed - labels, "is_clear": is_clear}
+    return found | {"curve": curve}
 
 
-def _band(labels: int, errors: Sequence[float]) -> dict[str, Any]:
+def _band(labels: int, errors: Sequence[float], least: float = 0) -> dict[str, Any]:
     """The mean over the seeds, with its 95% interval."""
     mean, count = float(np.mean(errors)), len(errors)
     half = float(special.stdtrit(count - 1, 0.975) * np.std(errors, ddof=1)) / math.sqrt(count) if count > 1 else None
-    low, high = (None, None) if half is None else (max(0, mean - half), mean + half)
+    low, high = (None, None) if half is None else (max(least, mean - half), mean + half)
     return {"labels": labels, "error": mean, "low": low, "high": high}

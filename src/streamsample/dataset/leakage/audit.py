@@ -1,6 +1,7 @@
 """Runs every check that the table allows."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -31,6 +32,7 @@ def audit_leakage(
     seed: int = 0,
 ) -> Audit:
     """`time`, `entity` and `first_known` name columns, and `window` is a duration such as "2h"."""
+    data = replace(data, features=[*data.features, *data.set_aside])  # which the user's own training may well use
     time = time or ("time" if {"time", LABEL_TIME} <= set(data.frame) else None)
     if not time and (window or first_known):
         raise InputError(f"{'--window' if window else '--first-known'} needs --time")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from streamsample.records.values import Record, text
 
@@ -18,6 +19,12 @@ def escaped(value: str) -> str:
 
 def unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+
+
+def unescaped_cells(path: Path, row: Record) -> Record:
+    if ".csv" not in path.suffixes:
+        return row
+    return {name: unescaped(value) if isinstance(value, str) else value for name, value in row.items()}
 
 
 def csv_cells(row: Record, names: Iterable[str]) -> list[object]:

@@ -14,6 +14,7 @@ import msgspec
 from streamsample.errors import InputError, RecordError
 from streamsample.records.parsing import MAX_BYTES, parse
 from streamsample.records.values import Record
+from streamsample.transport.files.csv_cells import unescaped_cells
 from streamsample.transport.files.csv_rows import Columns, csv_rows
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ def read_records(path: Path, columns: Columns) -> Iterator[Record]:
     """For a table that is used whole, so that a row that cannot be read is an error."""
     for number, (row, _) in enumerate(read_rows(path, columns)):
         try:
-            yield parse(row)[0]
+            yield unescaped_cells(path, parse(row)[0])
         except RecordError as error:
             raise InputError(f"{path}, row {number}: {error}") from None
 

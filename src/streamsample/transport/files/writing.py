@@ -64,11 +64,15 @@ def _write_parquet(file: IO[bytes], rows: Rows) -> None:
     plain = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "vector": pa.list_(pa.float64())}
     plain |= {
         "time": pa.timestamp("us", "UTC"),
+        "tags": pa.list_(pa.string()),
         "float int": pa.float64(),
         "int64": pa.int64(),
         "int int64": pa.int64(),
     }
-    kinds = {name: " ".join(sorted(own)) for name, own in _columns(rows).items()}
+    kinds = {
+        name: " ".join(sorted(own - {"empty"} if own & {"vector", "tags"} else own))
+        for name, own in _columns(rows).items()
+    }
     schema = pa.schema([(name, plain.get(kind, pa.string())) for name, kind in kinds.items()])
     with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
         for step in _steps(_flat(rows), max(100, _CELLS_A_GROUP // max(40, len(kinds)))):
@@ -100,7 +104,10 @@ def _kind(name: str, value: Any) -> str:
     if type(value) is int:  # a float could not hold the larger ones, so in a column of both they make it text
         return "int" if abs(value) < 2**53 else "long" if abs(value) >= 2**63 else "int64"
     if type(value) is list:
-        return "vector" if all(type(one) is float or _kind("", one) == "int" for one in value) else "list"
+        kinds = {_kind("", one) for one in value}
+        return (
+            "empty" if not kinds else "vector" if kinds <= {"float", "int"} else "tags" if kinds == {"str"} else "list"
+        )
     return "time" if name in _TIMES and _OWN_TIME.fullmatch(str(value)) else type(value).__name__
 
 
