@@ -87,7 +87,7 @@ def test_json_lines_and_parquet_and_gzip_read_alike(new_project, tmp_path):
         ("a.csv", CLEAN.encode("utf-16"), "not UTF-8"),
         ("a.csv", "id,ts,amount\n1,03/04/2024,1\n", "could have the day or the month first; set time_format"),
         ("a.csv", CLEAN.replace("hello", '"hello'), "quote"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "a.csv.gz: Compressed file ended"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "a.csv.gz: Compressed file ended"),
         ("a.json", json.dumps([{"id": 1}], indent=2), "one JSON document"),
         ("a.parquet", CLEAN, "cannot be read as Parquet"),
         ("a.xlsx", CLEAN, "should end in .jsonl, .csv or .parquet"),

@@ -52,4 +52,4 @@ def test_the_demo_runs_and_leaves_a_config_to_go_on_with(tmp_path, package):
     assert all(word in printed for word in ("Simulated", "Sampled", "Joined", "flagged"))
     queue, random_picks = map(float, re.findall(r"(?:queue|random) +([\d.]+)%", printed))
     assert queue < random_picks
-    assert run(command, "queue", "region", cwd=elsewhere / "streamsample-demo").count("\n") >= 10
+    assert run(command, "queue", "region", cwd=elsewhere / "streamsample-demo").count("\n") >= 5

@@ -48,9 +48,7 @@ class Intake:
                 wanted.keep(np.array(list(map(bool, found)), np.bool_)),
                 [key for key in found if key],
             )
-        probabilities = np.full(len(keyed), self._feedback.hold)
-        if self._feedback.hold_by:
-            probabilities = np.fmax(probabilities, np.minimum(numbers(keyed.column(self._feedback.hold_by)), 1))
+        probabilities = self.odds(keyed)
         hashed = digests(keys) if self._feedback.on else keyed.digests
         held = np.flatnonzero(self._draws(hashed) < probabilities)
         counts = Counter(filtered=len(batch) - len(wanted), no_key=len(wanted) - len(keyed))
@@ -75,6 +73,11 @@ class Intake:
             whole = LabelBlock(take(batch.ids), batch.times[rows].tolist(), *map(take, columns))
             self._cut(packed, shard, whole, batch.digests[rows], batch.digests[rows])
         return packed
+
+    def odds(self, batch: Batch) -> Floats:
+        """Each event's chance of being held."""
+        least, field = np.full(len(batch), self._feedback.hold), self._feedback.hold_by
+        return np.fmax(least, np.minimum(numbers(batch.column(field)), 1)) if field else least
 
     def surely_held(self, keys: Sequence[str]) -> list[bool]:
         """Whether an event with each key would have been held, whatever its fields."""
