@@ -6,6 +6,7 @@ import logging
 import sys
 import threading
 from argparse import Namespace
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -140,6 +141,8 @@ def export(args: Namespace) -> int:
     with open_session(load_config(args)) as session:  # it reads the output, so it works whatever Redis has lost
         compatibility.check(session.config, session.store, with_parts=False)
         with Export(session, args.task, filters) as rows:
+            if args.split and not args.out:  # a split that cannot be made is refused before a row is printed
+                deque(rows, maxlen=0)
             _write(rows, args.out)
             if not (manifest := rows.manifest())["rows"]:
                 log.info("no labelled rows yet; `streamsample status` shows what is waiting")

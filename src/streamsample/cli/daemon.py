@@ -1,6 +1,5 @@
 """`run`: one worker in this process, or several in processes that this one restarts."""
 
-import gc
 import logging
 import multiprocessing
 import os
@@ -20,7 +19,6 @@ log = logging.getLogger(__name__)
 
 
 def work(session: Session, args: Namespace, number: int = 0) -> None:
-    gc.set_threshold(200_000)  # batches make many objects and no cycles; the default costs a fifth of the time
     complete_until = read_instant("--complete-until", args.complete_until)
     with open_worker(session, complete_until, args.rebuild, args.skip_gaps) as worker:
         on_signal(worker.stop.set)

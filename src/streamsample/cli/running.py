@@ -1,5 +1,6 @@
 """What every command's process does first and last."""
 
+import gc
 import logging
 import os
 import signal
@@ -18,6 +19,7 @@ _DATASET = ("pandas", "sklearn", "imblearn")
 
 def guarded(command: Callable[[], int]) -> int:
     """The command's exit code, with any error as one line."""
+    gc.set_threshold(200_000)  # batches make many objects and no cycles; the default costs a fifth of the time
     logs.set_up()
     try:
         code = command()

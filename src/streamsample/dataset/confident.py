@@ -50,7 +50,7 @@ def _apportioned(sizes: Any, total: int) -> Ints:
     exact = sizes / sizes.sum() * total
     whole: Ints = exact.round().astype(np.int64)
     short = total - whole.sum()
-    whole[np.argsort(exact - whole, kind="stable")[:: -1 if short > 0 else 1][: abs(short)]] += np.sign(short)
+    whole[np.argsort(exact - whole)[:: -1 if short > 0 else 1][: abs(short)]] += np.sign(short)
     return whole
 
 

@@ -1,11 +1,11 @@
 """`export`: one row per event in time order, in bounded memory, and a record of how it was made."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Any
 
 from msgspec import UNSET
@@ -58,8 +58,6 @@ class Export(AbstractContextManager["Export"]):
         if self._filters.drop_suspects:  # by the training rows alone, so that no later label has a say
             training = (row for row in self if row.split in (UNSET, TRAIN))
             self._suspects = set(audit_rows(session.config, name, training)["suspects"])
-        elif self._filters.split:
-            deque(self, maxlen=0)  # so that a split that cannot be made is refused before anything is written
 
     def _last_closed(self) -> str | None:
         """With a default, events after this time have a row only if their label has come, which favours that label."""
@@ -113,8 +111,9 @@ class Export(AbstractContextManager["Export"]):
 
     def _split(self) -> Iterator[LabelledRow]:
         rules, entity, left_out = self._rules, self._filters.entity, self.counts["left_out"]
-        count = sum(1 for _ in takewhile(lambda row: not self._is_open(row), self._spool))
-        left_out["open_window"] = len(self._spool) - count
+        # A key is a time that ends in Z, and then an id.
+        count = self._spool.count("~" if self._closed_until is None else self._closed_until.replace("Z", "["))
+        left_out["open_window"] = self._spool.count() - count
         splitter = Splitter(
             self._filters.split, count, lambda at: times.from_iso(self._spool[at].time), rules.window if rules else 0
         )
@@ -125,7 +124,7 @@ class Export(AbstractContextManager["Export"]):
             if not (side := splitter.side(time, own or None)):
                 continue
             # A label that came after the next split began was not there to train on.
-            end = splitter.end(time) if row.source == FEEDBACK else None
+            end = splitter.end(time) if row.source == FEEDBACK and row.revision else None
             if known := row if end is None else as_of(row, int(end) - 1, rules):
                 yield replace(known, split=side)
             else:

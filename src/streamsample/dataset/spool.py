@@ -23,8 +23,8 @@ class Spool:
             self._database.executemany("INSERT INTO rows VALUES (?, ?)", ((key, encode(row)) for key, row in keyed))
             self._database.execute("CREATE INDEX ordered ON rows (key)")
 
-    def __len__(self) -> int:
-        return int(self._database.execute("SELECT count(*) FROM rows").fetchone()[0])
+    def count(self, below: str = "\U0010ffff") -> int:
+        return int(self._database.execute("SELECT count(*) FROM rows WHERE key < ?", [below]).fetchone()[0])
 
     def __iter__(self) -> Iterator[LabelledRow]:
         return (_decode(row) for (row,) in self._database.execute("SELECT row FROM rows ORDER BY key"))

@@ -55,14 +55,14 @@ def column(records: Sequence[Record], field: str) -> list[Any]:
     return [lookup(record, field) for record in records]
 
 
-def flattened(table: Mapping[str, Any]) -> Record:
+def flattened(table: Mapping[str, Any], prefix: str = "") -> Record:
     """With the objects within it spread over dotted keys."""
     flat: Record = {}
     for key, value in table.items():
         if isinstance(value, dict):
-            flat |= {f"{key}.{path}": inner for path, inner in flattened(value).items()}
+            flat |= flattened(value, f"{prefix}{key}.")
         else:
-            flat[key] = value
+            flat[f"{prefix}{key}"] = value
     return flat
 
 

@@ -6,7 +6,7 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -14,12 +14,12 @@ import msgspec
 
 from streamsample.errors import InputError
 from streamsample.records.fields import flattened
-from streamsample.records.values import Record, text
+from streamsample.records.values import Record, texts
 from streamsample.transport.files.csv_cells import csv_cells, escaped
 
 Rows = Callable[[], Iterable[Any]]  # structs or dicts. A table's columns take one pass, and its rows another
 MAX_COLUMNS = 10_000
-_STEP, _CELLS_A_GROUP = 5000, 2_000_000
+_STEP, _CELLS_A_GROUP = 2000, 600_000
 _TIMES = ("time", "label_time", "window")  # in streamsample's own rows
 _OWN_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z")
 
@@ -66,7 +66,6 @@ def _write_parquet(file: IO[bytes], rows: Rows) -> None:
         "time": pa.timestamp("us", "UTC"),
         "tags": pa.list_(pa.string()),
         "float int": pa.float64(),
-        "int64": pa.int64(),
         "int int64": pa.int64(),
     }
     kinds = {
@@ -78,37 +77,36 @@ def _write_parquet(file: IO[bytes], rows: Rows) -> None:
         for step in _steps(_flat(rows), max(100, _CELLS_A_GROUP // max(40, len(kinds)))):
             arrays = []
             for name, kind in kinds.items():
-                values, wanted = [row.get(name) for row in step], schema.field(name).type
+                values, wanted = list(map(dict.get, step, repeat(name))), schema.field(name).type
                 if kind in plain and kind != "time":
                     arrays.append(pa.array(values, wanted))
                 else:
-                    arrays.append(pa.array(list(map(text, values)), pa.string()).cast(wanted))
+                    arrays.append(pa.array(texts(values), pa.string()).cast(wanted))
             writer.write_table(pa.table(arrays, schema))
 
 
 def _columns(rows: Rows) -> dict[str, set[str]]:
     """Each with the kinds of value that it has."""
     found: dict[str, set[str]] = defaultdict(set)
-    for row in _flat(rows):
-        for name, value in row.items():
-            if value is None:
-                found.setdefault(name, set())
-            else:
-                found[name].add(_kind(name, value))
-        if len(found) > MAX_COLUMNS:
-            raise InputError(f"the rows have more than {MAX_COLUMNS:,} different fields; write JSON Lines instead")
+    for step in _steps(_flat(rows), _STEP):
+        for name in dict.fromkeys(chain.from_iterable(step)):
+            found[name] |= _kinds([value for value in map(dict.get, step, repeat(name)) if value is not None], name)
+            if len(found) > MAX_COLUMNS:
+                raise InputError(f"the rows have more than {MAX_COLUMNS:,} different fields; write JSON Lines instead")
     return found
 
 
-def _kind(name: str, value: Any) -> str:
-    if type(value) is int:  # a float could not hold the larger ones, so in a column of both they make it text
-        return "int" if abs(value) < 2**53 else "long" if abs(value) >= 2**63 else "int64"
-    if type(value) is list:
-        kinds = {_kind("", one) for one in value}
-        return (
-            "empty" if not kinds else "vector" if kinds <= {"float", "int"} else "tags" if kinds == {"str"} else "list"
+def _kinds(values: list[Any], name: str = "") -> set[str]:
+    kinds = {kind.__name__ for kind in set(map(type, values))}
+    if "int" in kinds and (largest := max(abs(value) for value in values if type(value) is int)) >= 2**53:
+        kinds.add("int64" if largest < 2**63 else "long")  # a float cannot hold them, so beside floats they are text
+    if "list" in kinds:
+        inner = _kinds(list(chain.from_iterable(value for value in values if type(value) is list)))
+        kinds.remove("list")
+        kinds.add(
+            "empty" if not inner else "vector" if inner <= {"float", "int"} else "tags" if inner == {"str"} else "list"
         )
-    return "time" if name in _TIMES and _OWN_TIME.fullmatch(str(value)) else type(value).__name__
+    return {"time"} if name in _TIMES and kinds == {"str"} and all(map(_OWN_TIME.fullmatch, values)) else kinds
 
 
 def _flat(rows: Rows) -> Iterator[Record]:
