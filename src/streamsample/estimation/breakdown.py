@@ -110,7 +110,7 @@ def between(rows: Evidence, since: float, until: float) -> Evidence:
 
 def _period(rows: Evidence) -> int:
     """The shortest that gives few enough periods, each with enough labels to say something."""
-    most = min(_USUAL_PERIODS, max(2, len(rows) // _LEAST_PER_PERIOD))
+    most = min(_USUAL_PERIODS, max(4, len(rows) // _LEAST_PER_PERIOD))
     return next((period for period in _PERIODS if np.ptp(rows["time"]) < most * period), _PERIODS[-1])
 
 
