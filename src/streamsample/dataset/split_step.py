@@ -22,7 +22,7 @@ def split(
 ) -> Dataset:
     """Forward by the column `time`, which in an export is its own; or else at random, a whole entity at a time."""
     entities = as_text(data.column(entity)) if entity else [""] * len(data)
-    time = time or ("time" if {"time", "label_time"} <= set(data.frame.columns) else None)
+    time = time or data.own_time
     if time:
         if np.isnan(moments := data.times(time)).any():
             raise InputError(f'row {np.isnan(moments).argmax()} has no "{time}" to split it by')

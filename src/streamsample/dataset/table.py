@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,11 @@ from streamsample.transport.files.tables import read_records
 from streamsample.transport.files.writing import write_table
 
 Step = Callable[..., "Dataset"]  # takes a Dataset and its own options, and leaves that Dataset as it was
+
+
+def as_records(frame: pd.DataFrame) -> list[Record]:
+    """With None where a value is missing."""
+    return cast(list[Record], frame.astype(object).where(frame.notna(), None).to_dict("records"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +51,7 @@ class Dataset:
         classes: Sequence[Label] | None = None,
     ) -> "Dataset":
         """With `classes`, the label column may be empty or absent."""
-        given: Any = (
-            rows.astype(object).where(rows.notna(), None).to_dict("records") if isinstance(rows, pd.DataFrame) else rows
-        )
+        given = as_records(rows) if isinstance(rows, pd.DataFrame) else rows
         records = list(map(flattened, given))
         examples = Examples.of(records, label, ignore, numeric, classes)
         frame = pd.DataFrame(records)
@@ -67,7 +70,7 @@ class Dataset:
         return cls.of(list(read_records(Path(path), columns)), label, **options)
 
     def write(self, path: Path | str) -> None:
-        records: Any = self.frame.astype(object).where(self.frame.notna(), None).to_dict("records")
+        records = as_records(self.frame)
         write_table(Path(path), lambda: records)
 
     def pipe(self, step: Step, **options: Any) -> "Dataset":
@@ -82,6 +85,11 @@ class Dataset:
             if own in self.frame:
                 return self.frame[own]
         raise InputError(f'there is no column "{name}"; the columns: {", ".join(self.frame.columns)[:500]}')
+
+    @property
+    def own_time(self) -> str | None:
+        """An export's column of the events' times."""
+        return "time" if {"time", "label_time"} <= set(self.frame.columns) else None
 
     def times(self, name: str) -> Floats:
         """A column of times in any usual spelling, in microseconds; NaN where blank."""

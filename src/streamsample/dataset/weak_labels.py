@@ -12,7 +12,7 @@ import numpy as np
 from streamsample.config.base import Name, Section
 from streamsample.config.functions import Function
 from streamsample.config.tasks import Task
-from streamsample.dataset.table import Dataset
+from streamsample.dataset.table import Dataset, as_records
 from streamsample.errors import ConfigError, InputError
 from streamsample.labelling.functions import Functions, Pattern, Weighing
 from streamsample.records.rows import FUNCTION, SOURCE
@@ -78,8 +78,7 @@ def _patterns(data: Dataset, rules: Rules) -> list[Pattern]:
     )
     rows = data.frame.drop(columns=data.label).rename(columns=lambda name: name.removeprefix("event."))
     rows = rows.loc[:, ~rows.columns[::-1].duplicated()[::-1]]
-    events: Any = rows.astype(object).where(rows.notna(), None).to_dict("records")
-    patterns = list(map(functions.votes, events))
+    patterns = list(map(functions.votes, as_records(rows)))
     for name, failure in functions.failures.items():
         raise InputError(f'the function "{name}" fails: {failure}')
     return patterns

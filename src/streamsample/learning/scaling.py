@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamsample.learning.features import MAX_NUMBERS, Table
+from streamsample.learning.features import Table
 from streamsample.records.values import Floats
 
 _MAX_DEVIATIONS = 5.0
@@ -15,9 +15,9 @@ class Scaler:
     """Each feature's centre and spread in one table, with the extremes pulled in. Other features are ignored."""
 
     def __init__(self, table: Table) -> None:
-        self.names = table.names[:MAX_NUMBERS]
+        self.names = table.names
         scales = [centre_and_spread(column[~np.isnan(column)]) for column in table.numbers.T]
-        self._centres, self.spreads = np.array(scales).reshape(-1, 2).T
+        self._centres, self._spreads = np.array(scales).reshape(-1, 2).T
         # That such a feature is there may tell as much as its value.
         self._gappy = np.flatnonzero(np.isnan(table.numbers).sum(axis=0) > (1 - _OFTEN_MISSING) * len(table.numbers))
         self.width = len(self.names) + len(self._gappy)
@@ -28,7 +28,7 @@ class Scaler:
         if table.names != self.names:
             places = {name: at for at, name in enumerate(table.names)}
             values = np.column_stack([values, np.full(len(values), np.nan)])[:, [places.get(n, -1) for n in self.names]]
-        deviations = ((values - self._centres) / self.spreads).clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+        deviations = ((values - self._centres) / self._spreads).clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
         deviations[is_missing := np.isnan(deviations)] = 0
         return np.hstack([deviations, ~is_missing[:, self._gappy]]) if len(self._gappy) else deviations
 

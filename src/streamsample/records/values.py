@@ -1,14 +1,16 @@
 """One spelling for values that producers write in several ways."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+T = TypeVar("T")
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -58,6 +60,12 @@ def numbers(column: Sequence[Any]) -> Floats:
         return np.fromiter(map(number, column), np.float64, len(column))
     result[np.isinf(result)] = np.nan
     return result
+
+
+def pages(values: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(values)
+    while page := list(islice(remaining, size)):
+        yield page
 
 
 def digests(ids: Sequence[str]) -> Hashes:

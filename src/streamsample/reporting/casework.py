@@ -1,7 +1,5 @@
 """Follows the output for one task, reading only what is new each time."""
 
-from itertools import islice
-
 from streamsample.estimation.evidence import Columns
 from streamsample.labelling.journal import JournalEntry
 from streamsample.labelling.logbook import Logbook
@@ -10,7 +8,7 @@ from streamsample.pipeline.results import flush
 from streamsample.pipeline.session import Session
 from streamsample.records import times
 from streamsample.records.rows import DEFAULTED, FEEDBACK, LabelledRow, decoded, keep_latest
-from streamsample.records.values import Label
+from streamsample.records.values import Label, pages
 from streamsample.reporting.outcomes import Outcomes
 from streamsample.transport.base import Bookmark
 
@@ -55,7 +53,7 @@ class Casework:
             for row in decoded(self.session.output.read("labelled", self._labelled), LabelledRow)
             if (row.task, row.source, row.generation or 0) == (self.name, FEEDBACK, self._generation)
         )
-        while step := list(islice(rows, _STEP)):
+        for step in pages(rows, _STEP):
             self.outcomes.add(step)
             for row in step if self.task.queue else ():
                 if row.state != DEFAULTED and (row.id in self.logbook.picked or row.time >= open_from):

@@ -11,6 +11,7 @@ from streamsample.joining.clocks import FOREVER, NEVER, Clocks, Position, newest
 from streamsample.joining.intake import KEY_BYTES, Intake
 from streamsample.joining.settlement import Settlement
 from streamsample.records.times import SECOND
+from streamsample.records.values import pages
 from streamsample.store.positions import Track, decode_positions
 from streamsample.store.shards import Arg, Command, Commit, Shard, pairs
 
@@ -102,12 +103,11 @@ class JoinShard:
         )
 
     def load(self, numbers: Iterable[int]) -> tuple[dict[int, Block], dict[int, Marks]]:
-        listed = sorted(set(numbers))
         blocks: dict[int, Block] = {}
         marks: dict[int, Marks] = {}
         client, unpack = self.shard.client, self._intake.codec.unpack
-        for start in range(0, len(listed), _PAGE):
-            fields = list(map(_pack, page := listed[start : start + _PAGE]))
+        for page in pages(sorted(set(numbers)), _PAGE):
+            fields = list(map(_pack, page))
             blocks |= {n: unpack(v) for n, v in zip(page, client.hmget(self._blocks, fields), strict=True) if v}
             marks |= {n: decode_marks(v) for n, v in zip(page, client.hmget(self._marks, fields), strict=True) if v}
         return blocks, marks

@@ -11,6 +11,7 @@ import msgspec
 from streamsample.errors import StaleCommitError, WipedError
 from streamsample.joining.clocks import Position
 from streamsample.records import times
+from streamsample.records.values import pages
 from streamsample.store.shards import Arg, Commit, Shard, pairs
 from streamsample.transport.base import Tail
 
@@ -58,8 +59,8 @@ class Track(NamedTuple):
         commit.call("ZREM", self._owed_key, *letters)
 
     def owed(self, letters: Sequence[str]) -> set[str]:
-        pages = (letters[start : start + _PAGE] for start in range(0, len(letters), _PAGE))
-        return {letter for page in pages for letter in compress(page, self.shard.client.zmscore(self._owed_key, page))}
+        client, key = self.shard.client, self._owed_key
+        return {letter for page in pages(letters, _PAGE) for letter in compress(page, client.zmscore(key, page))}
 
     def write_off(self, before: int) -> None:
         while letters := self.shard.client.zrangebyscore(self._owed_key, "-inf", before, 0, _PAGE):

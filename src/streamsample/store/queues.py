@@ -11,10 +11,11 @@ from streamsample.labelling.journal import Answer, Pick
 from streamsample.labelling.votes import opinions
 from streamsample.records.rows import QueueRow, Vote
 from streamsample.records.times import from_iso
+from streamsample.records.values import pages
 from streamsample.store.outbox import outbox_key
 from streamsample.store.positions import Track
 from streamsample.store.reservoirs import Reservoirs
-from streamsample.store.shards import Arg, Commit, Store, pages
+from streamsample.store.shards import Arg, Commit, Store
 
 _PAGE = 1000
 _PARTS = ("items", "open", "closed", "expiry", "counts", "seats", "fresh", "started", "turns")
@@ -135,7 +136,9 @@ class QueueStore:
     def fit_overlap(self) -> None:
         """Closes the items that a lower `overlap` than before leaves with answers enough."""
         if int(self._client.hget(self._key("state"), "overlap") or 0) != self._overlap:
-            for page in pages(item_id for item_id, _ in self._client.hscan_iter(self._key("seats"), count=_PAGE)):
+            for page in pages(
+                (item_id for item_id, _ in self._client.hscan_iter(self._key("seats"), count=_PAGE)), _PAGE
+            ):
                 self.shard.run("reseat", self._keys, [self._overlap, len(page), *page])
             self.shard.set_field(self._key("state"), "overlap", self._overlap)
 
@@ -165,7 +168,7 @@ class QueueStore:
     def answers_so_far(self, ids: Collection[str]) -> dict[str, Answer]:
         """Also for the items that have no vote yet."""
         found = {}
-        for page in pages(ids):
+        for page in pages(ids, _PAGE):
             replies = self.shard.read(*(("HMGET", self._key(part), *page) for part in ("answers", "items")))
             for item_id, answer, item in zip(page, *replies, strict=True):
                 if answer or item:
@@ -176,5 +179,5 @@ class QueueStore:
         commit.put(self._key("answers"), {id_: msgspec.json.encode(answer) for id_, answer in answers.items()})
 
     def _fetch(self, part: str, ids: Iterable[str]) -> Iterator[tuple[str, Any]]:
-        for page in pages(ids):
+        for page in pages(ids, _PAGE):
             yield from ((i, v) for i, v in zip(page, self._client.hmget(self._key(part), page), strict=True) if v)

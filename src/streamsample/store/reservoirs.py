@@ -7,10 +7,11 @@ from typing import Any
 
 import msgspec
 
+from streamsample.records.values import pages
 from streamsample.sampling.design import Draw
 from streamsample.sampling.gate import Gate
 from streamsample.sampling.reservoir import SHARED, Cell, Entry, Reservoir
-from streamsample.store.shards import Arg, Commit, Shard, pages
+from streamsample.store.shards import Arg, Commit, Shard
 
 _SIGN = 2**63
 _RANK_BYTES = 24
@@ -59,7 +60,7 @@ class Reservoirs:
 
     def holds(self, places: Sequence[tuple[Cell, str]]) -> list[bool]:
         fields = [_pack_cell(cell) + event_id.encode() for cell, event_id in places]
-        return [bool(row) for page in pages(fields) for row in self.shard.client.hmget(self._keys[1], page)]
+        return [bool(row) for page in pages(fields, _PAGE) for row in self.shard.client.hmget(self._keys[1], page)]
 
     def read(self, cells: Iterable[Cell]) -> Iterator[tuple[Cell, Reservoir]]:
         for cell in cells:

@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from hashlib import sha1
 from importlib.resources import files
-from itertools import chain, islice
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any
 
 from redis.exceptions import NoScriptError
 from xxhash import xxh3_64_intdigest
 
 from streamsample.errors import StaleCommitError
+from streamsample.records.values import pages
 
-T = TypeVar("T")
 Arg = bytes | str | int | float
 Command = tuple[Arg, ...]  # its name, its key, its arguments
 TAKEN = "taken"  # counted beside a stage's outcomes, which must add up to it
@@ -142,7 +142,7 @@ class Commit:
 
     def call(self, command: str, key: str, *args: Arg) -> None:
         """Long argument lists go in several calls, so they must be single values or pairs."""
-        for part in pages(args):
+        for part in pages(args, _CALL_ARGS):
             self.step("call", [key], (command, len(part), *part), len(part))
 
     def put(self, key: str, fields: Mapping[Any, Arg]) -> None:
@@ -165,13 +165,6 @@ class Commit:
                 callback(result)
         for action in self._afterwards:
             action()
-
-
-def pages(values: Iterable[T]) -> Iterator[list[T]]:
-    """Few enough for one call."""
-    remaining = iter(values)
-    while page := list(islice(remaining, _CALL_ARGS)):
-        yield page
 
 
 def pairs(reply: Sequence[Any]) -> Iterator[tuple[Any, Any]]:

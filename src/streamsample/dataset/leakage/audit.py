@@ -13,7 +13,7 @@ from streamsample.dataset.leakage.columns import label_means, telling_blanks, te
 from streamsample.dataset.leakage.copies import shared_rows
 from streamsample.dataset.leakage.shuffles import shuffles
 from streamsample.dataset.leakage.splits import split_of
-from streamsample.dataset.leakage.timing import LABEL_TIME, early_entities, late_features, overlapping_windows
+from streamsample.dataset.leakage.timing import early_entities, late_features, overlapping_windows
 from streamsample.dataset.leakage.training import Train, Trial, ridge
 from streamsample.dataset.leakage.verdict import Audit, Check
 from streamsample.dataset.table import Dataset
@@ -33,7 +33,7 @@ def audit_leakage(
 ) -> Audit:
     """`time`, `entity` and `first_known` name columns, and `window` is a duration such as "2h"."""
     data = replace(data, features=[*data.features, *data.set_aside])  # which the user's own training may well use
-    time = time or ("time" if {"time", LABEL_TIME} <= set(data.frame) else None)
+    time = time or data.own_time
     if not time and (window or first_known):
         raise InputError(f"{'--window' if window else '--first-known'} needs --time")
     if not data.features:

@@ -6,7 +6,7 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice, repeat
+from itertools import chain, repeat
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -14,7 +14,7 @@ import msgspec
 
 from streamsample.errors import InputError
 from streamsample.records.fields import flattened
-from streamsample.records.values import Record, texts
+from streamsample.records.values import Record, pages, texts
 from streamsample.transport.files.csv_cells import csv_cells, escaped
 
 Rows = Callable[[], Iterable[Any]]  # structs or dicts. A table's columns take one pass, and its rows another
@@ -44,7 +44,7 @@ def write_table(path: Path, rows: Rows) -> None:
 
 
 def write_lines(file: IO[bytes], rows: Rows) -> None:
-    file.writelines(map(msgspec.json.Encoder().encode_lines, _steps(rows(), _STEP)))
+    file.writelines(map(msgspec.json.Encoder().encode_lines, pages(rows(), _STEP)))
 
 
 def write_csv(file: IO[bytes], rows: Rows) -> None:
@@ -74,7 +74,7 @@ def _write_parquet(file: IO[bytes], rows: Rows) -> None:
     }
     schema = pa.schema([(name, plain.get(kind, pa.string())) for name, kind in kinds.items()])
     with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
-        for step in _steps(_flat(rows), max(100, _CELLS_A_GROUP // max(40, len(kinds)))):
+        for step in pages(_flat(rows), max(100, _CELLS_A_GROUP // max(40, len(kinds)))):
             arrays = []
             for name, kind in kinds.items():
                 values, wanted = list(map(dict.get, step, repeat(name))), schema.field(name).type
@@ -88,7 +88,7 @@ def _write_parquet(file: IO[bytes], rows: Rows) -> None:
 def _columns(rows: Rows) -> dict[str, set[str]]:
     """Each with the kinds of value that it has."""
     found: dict[str, set[str]] = defaultdict(set)
-    for step in _steps(_flat(rows), _STEP):
+    for step in pages(_flat(rows), _STEP):
         for name in dict.fromkeys(chain.from_iterable(step)):
             found[name] |= _kinds([value for value in map(dict.get, step, repeat(name)) if value is not None], name)
             if len(found) > MAX_COLUMNS:
@@ -111,10 +111,4 @@ def _kinds(values: list[Any], name: str = "") -> set[str]:
 
 def _flat(rows: Rows) -> Iterator[Record]:
     encode, decode = msgspec.json.Encoder().encode_lines, msgspec.json.Decoder(dict, float_hook=float).decode_lines
-    return (flattened(row) for step in _steps(rows(), _STEP) for row in decode(encode(step)))
-
-
-def _steps(rows: Iterable[Any], size: int) -> Iterator[list[Any]]:
-    remaining = iter(rows)
-    while step := list(islice(remaining, size)):
-        yield step
+    return (flattened(row) for step in pages(rows(), _STEP) for row in decode(encode(step)))
