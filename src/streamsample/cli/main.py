@@ -1,6 +1,8 @@
 """Parses the arguments. Nothing heavy is imported until a command runs."""
 
 import argparse
+import atexit
+import gc
 import os
 from collections.abc import Sequence
 from importlib import import_module
@@ -198,6 +200,9 @@ def _count(value: str) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the arrays are too small for threads to pay
+    atexit.register(gc.freeze)  # spares the interpreter a last search of every module for cycles
+    gc.disable()  # imports make no garbage
     from streamsample.cli import running
 
+    gc.enable()
     return running.guarded(lambda: getattr(import_module(f"streamsample.cli.{args.home}"), args.function)(args))

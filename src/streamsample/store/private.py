@@ -28,6 +28,7 @@ _SETTINGS = {
     "appendonly": "yes",
     "auto-aof-rewrite-min-size": "16mb",  # every command that starts the server replays this file
     "save": "",
+    "hz": "100",  # it heeds SIGTERM at its next tick, and the last command waits for that
     "loglevel": "warning",
 }
 _POLL_S = 0.005
