@@ -205,6 +205,6 @@ def _print(rows: Sequence[Struct], out: Path | None, if_empty: str) -> int:
 
 def _write(rows: Iterable[Struct], out: Path | None) -> None:
     if out is None:
-        write_lines(sys.stdout.buffer, lambda: rows)
+        write_lines(sys.stdout.buffer, rows)
     else:
-        write_table(out, lambda: rows)
+        write_table(out, rows)

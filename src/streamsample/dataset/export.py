@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 from msgspec import UNSET
@@ -25,7 +26,9 @@ from streamsample.pipeline.session import Session
 from streamsample.records import fields, times
 from streamsample.records.parsing import loads
 from streamsample.records.rows import ANSWER, DEFAULTED, FEEDBACK, FUNCTION, TRAIN, LabelledRow, decoded
-from streamsample.records.values import text
+from streamsample.records.values import pages, text, texts
+
+_STEP = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +71,6 @@ class Export(AbstractContextManager["Export"]):
         clock = min(labels_complete_until(self._session, self._name, newest), filters.as_of or FOREVER)
         return times.iso(clock - rules.window) if clock > NEVER // 2 else ""
 
-    def _is_open(self, row: LabelledRow) -> bool:
-        return self._closed_until is not None and row.time > self._closed_until
-
     def __exit__(self, *raised: object) -> None:
         self._spool.__exit__()
 
@@ -95,28 +95,31 @@ class Export(AbstractContextManager["Export"]):
 
     def __iter__(self) -> Iterator[LabelledRow]:
         self.counts = {key: Counter() for key in ("label", "source", "state", "split", "window", "left_out")}
-        rows, drop = self._split() if self._filters.split else iter(self._spool), self._session.config.events.drop
+        for page in pages(self._split() if self._filters.split else self._spool, _STEP):
+            rows = [row for row in page if row.id not in self._suspects]
+            self.counts["left_out"]["suspect"] += len(page) - len(rows)
+            self._weigh_and_count(rows)
+            yield from without(self._session.config.events.drop, rows)
+
+    def _weigh_and_count(self, rows: list[LabelledRow]) -> None:
         for row in rows:
-            if row.id in self._suspects:
-                self.counts["left_out"]["suspect"] += 1
-                continue
-            is_early = row.source == FEEDBACK and self._is_open(row)
-            row.sample_weight = 1 / row.probability if row.probability and not is_early else None
-            self.counts["window"]["open"] += is_early
-            label = text(row.label) if self._session.config.tasks[self._name].classes else "number"
-            for key, value in (("label", label), ("source", row.source), ("state", row.state), ("split", row.split)):
-                if value:
-                    self.counts[key][value] += 1
-            yield without(drop, [row])[0]
+            if self._closed_until is not None and row.source == FEEDBACK and row.time > self._closed_until:
+                self.counts["window"]["open"] += 1
+                row.sample_weight = None
+            else:
+                row.sample_weight = 1 / row.probability if row.probability else None
+        has_classes = self._session.config.tasks[self._name].classes
+        labels = texts([row.label if has_classes else "number" for row in rows])
+        self.counts["label"].update(filter(None, labels))
+        for key in ("source", "state", "split"):
+            self.counts[key].update(filter(None, map(attrgetter(key), rows)))
 
     def _split(self) -> Iterator[LabelledRow]:
         rules, entity, left_out = self._rules, self._filters.entity, self.counts["left_out"]
         # A key is a time that ends in Z, and then an id.
         count = self._spool.count("~" if self._closed_until is None else self._closed_until.replace("Z", "["))
         left_out["open_window"] = self._spool.count() - count
-        splitter = Splitter(
-            self._filters.split, count, lambda at: times.from_iso(self._spool[at].time), rules.window if rules else 0
-        )
+        splitter = Splitter(self._filters.split, count, self._time_at, rules.window if rules else 0)
         has_entity = False
         for row in islice(self._spool, count):
             time, own = times.from_iso(row.time), entity and text(fields.lookup(loads(row.event), entity))
@@ -126,13 +129,17 @@ class Export(AbstractContextManager["Export"]):
             # A label that came after the next split began was not there to train on.
             end = splitter.end(time) if row.source == FEEDBACK and row.revision else None
             if known := row if end is None else as_of(row, int(end) - 1, rules):
-                yield replace(known, split=side)
+                known.split = side
+                yield known
             else:
                 left_out[IN_GAP] += 1
         left_out.update({fate: count for fate, count in splitter.counts.items() if fate not in splitter.names})
         if entity and count and not has_entity:
             raise InputError(f'no event has a value for "{entity}"; is that its name?')
         splitter.refuse_empty()
+
+    def _time_at(self, place: int) -> int:
+        return times.from_iso(self._spool.key_at(place).partition("Z")[0] + "Z")
 
     def manifest(self) -> dict[str, Any]:
         """It names no server, and so has no secret."""

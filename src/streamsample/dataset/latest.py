@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -38,13 +39,16 @@ class Latest:
             given = filter(None, map(self._then, self._answers.values()))
             answers = {row.id: row for row in reconsidered(self._task, list(given))}
             weighing = Weighing(self._patterns, self._task.classes or [])
-            for event_id, group in groupby(spool, lambda row: row.id):
-                rows = [*self._standing(group), *filter(None, [answers.pop(event_id, None)])]
-                if sure := [row for row in rows if row.source != FUNCTION]:
-                    yield _merged(sure)
-                elif rows and (pattern := self._pattern(rows[0])):
+            for event_id, group in groupby(spool, attrgetter("id")):
+                rows = self._standing(group)
+                if event_id in answers:
+                    rows[ANSWER] = answers.pop(event_id)
+                weak = rows.pop(FUNCTION, None)
+                if rows:
+                    yield _merged(*rows.values())
+                elif weak and (pattern := self._pattern(weak)):
                     label, chance = weighing.label(pattern)
-                    yield replace(rows[0], label=label, label_probability=chance)
+                    yield replace(weak, label=label, label_probability=chance)
         yield from answers.values()
 
     def _read(self) -> Iterator[LabelledRow]:
@@ -59,12 +63,13 @@ class Latest:
                 self._patterns[self._pattern(row)] += 1
             yield row
 
-    def _standing(self, rows: Iterable[LabelledRow]) -> Iterator[LabelledRow]:
+    def _standing(self, rows: Iterable[LabelledRow]) -> dict[str, LabelledRow]:
+        """By source."""
         latest: dict[str, LabelledRow] = {}
         for row in rows:
             if (row.generation or 0) == self._generation:
                 keep_latest(latest, row.source, row)
-        return filter(None, map(self._then, latest.values()))
+        return {source: then for source, row in latest.items() if (then := self._then(row))}
 
     def _then(self, row: LabelledRow) -> LabelledRow | None:
         if self._moment is not None:
@@ -78,7 +83,7 @@ class Latest:
         )
 
 
-def _merged(rows: list[LabelledRow]) -> LabelledRow:
+def _merged(*rows: LabelledRow) -> LabelledRow:
     """The later label stands, and a default always yields. The event would be here by the likelier route alone."""
     if len(rows) == 1:
         return rows[0]

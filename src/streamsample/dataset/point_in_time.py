@@ -1,5 +1,7 @@
 """A labelled row as it stood at an earlier time, by the times that its labels carry."""
 
+from functools import lru_cache
+
 from msgspec import UNSET
 from msgspec.structs import replace
 
@@ -7,10 +9,12 @@ from streamsample.joining.rules import OBSERVED, Evidence, Rules
 from streamsample.records.rows import ANSWER, DEFAULTED, FUNCTION, WITHDRAWN, LabelledRow
 from streamsample.records.times import from_iso, iso
 
+_spelled = lru_cache(iso)  # row after row asks about the same moment
+
 
 def as_of(row: LabelledRow, moment: int, rules: Rules | None) -> LabelledRow | None:
     """None if nothing was known. A row from people still needs its votes counted."""
-    then = iso(moment)
+    then = _spelled(moment)
     if row.source == ANSWER:
         votes = [vote for vote in row.votes or () if vote.time <= then]
         return replace(row, state=OBSERVED, revision=len(votes), votes=votes) if votes and row.time <= then else None
@@ -18,10 +22,9 @@ def as_of(row: LabelledRow, moment: int, rules: Rules | None) -> LabelledRow | N
         return None
     if row.source == FUNCTION or row.state == DEFAULTED or rules is None:
         return row if row.label_time <= then else None
-    history = row.history or [(row.label_time, row.label)]
-    known, time = [(stamp, label) for stamp, label in history if stamp <= then], from_iso(row.time)
-    if len(known) == len(history) and row.label_time <= then:
+    if row.label_time <= then and (not row.history or max(stamp for stamp, _ in row.history) <= then):
         return row
+    known, time = [(stamp, label) for stamp, label in row.history or () if stamp <= then], from_iso(row.time)
     if known:
         outcome = rules.judge(time, [Evidence(from_iso(stamp), 0, label) for stamp, label in known])
         judged = {"label": outcome.label, "state": outcome.state, "label_time": iso(outcome.label_time)}

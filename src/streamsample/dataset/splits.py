@@ -26,12 +26,12 @@ class Splitter:
 
     def end(self, time: float) -> float | None:
         """When the next split starts."""
-        return next((start for start in self.starts if time < start), None)
+        return self.starts[at] if (at := bisect_right(self.starts, time)) < len(self.starts) else None
 
     def side(self, time: float, entity: Hashable | None = None) -> str | None:
         """Rows must come in time order. An entity stays in the split that first has it."""
-        at, end = bisect_right(self.starts, time), self.end(time)
-        if end is not None and time + self._gap >= end:
+        at = bisect_right(self.starts, time)
+        if at < len(self.starts) and time + self._gap >= self.starts[at]:
             fate = IN_GAP
         elif entity is not None and self._homes.setdefault(hash(entity), at) != at:
             fate = ENTITY_SEEN

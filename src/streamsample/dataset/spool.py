@@ -3,7 +3,9 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Self
+from itertools import islice
+from operator import itemgetter
+from typing import Any, Self
 
 import msgspec
 
@@ -11,6 +13,8 @@ from streamsample.errors import InputError
 from streamsample.records.rows import LabelledRow
 
 _decode = msgspec.json.Decoder(LabelledRow).decode
+# No index: SQLite's merge sort reads and writes in sequence, which takes half the time of following one.
+_SET_UP = "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; CREATE TABLE rows (key TEXT, row BLOB)"
 
 
 class Spool:
@@ -19,20 +23,21 @@ class Spool:
     def __init__(self, keyed: Iterable[tuple[str, LabelledRow]]) -> None:
         self._database, encode = sqlite3.connect(""), msgspec.json.Encoder().encode
         with _room():
-            self._database.executescript("PRAGMA journal_mode = OFF; CREATE TABLE rows (key TEXT, row BLOB)")
+            self._database.executescript(_SET_UP)
             self._database.executemany("INSERT INTO rows VALUES (?, ?)", ((key, encode(row)) for key, row in keyed))
-            self._database.execute("CREATE INDEX ordered ON rows (key)")
 
     def count(self, below: str = "\U0010ffff") -> int:
         return int(self._database.execute("SELECT count(*) FROM rows WHERE key < ?", [below]).fetchone()[0])
 
     def __iter__(self) -> Iterator[LabelledRow]:
-        return (_decode(row) for (row,) in self._database.execute("SELECT row FROM rows ORDER BY key"))
+        return map(_decode, self._sorted("row"))
 
-    def __getitem__(self, place: int) -> LabelledRow:
-        return _decode(
-            self._database.execute("SELECT row FROM rows ORDER BY key LIMIT 1 OFFSET ?", [place]).fetchone()[0]
-        )
+    def key_at(self, place: int) -> str:
+        return str(next(islice(self._sorted("key"), place, None)))
+
+    def _sorted(self, column: str) -> Iterator[Any]:
+        with _room():
+            return map(itemgetter(0), self._database.execute(f"SELECT {column} FROM rows ORDER BY key"))
 
     def __enter__(self) -> Self:
         return self

@@ -70,8 +70,7 @@ class Dataset:
         return cls.of(list(read_records(Path(path), columns)), label, **options)
 
     def write(self, path: Path | str) -> None:
-        records = as_records(self.frame)
-        write_table(Path(path), lambda: records)
+        write_table(Path(path), as_records(self.frame))
 
     def pipe(self, step: Step, **options: Any) -> "Dataset":
         return step(self, **options)

@@ -80,7 +80,7 @@ def sample(
     for row in rows if any(_is_masked(office, field) for field in office.config.samples[name].by) else ():
         row.stratum = UNSET
     write, kind = (write_csv, "text/csv") if format == "csv" else (write_lines, "application/x-ndjson")
-    write(body := io.BytesIO(), lambda: rows)
+    write(body := io.BytesIO(), rows)
     return Response(
         body.getvalue(), media_type=kind, headers={"Content-Disposition": f'attachment; filename="{name}.{format}"'}
     )

@@ -3,23 +3,28 @@
 import csv
 import gzip
 import io
+import pickle
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, repeat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice, repeat
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, Any, cast
 
 import msgspec
 
 from streamsample.errors import InputError
 from streamsample.records.fields import flattened
-from streamsample.records.values import Record, pages, texts
-from streamsample.transport.files.csv_cells import csv_cells, escaped
+from streamsample.records.values import pages, text, texts
+from streamsample.transport.files.csv_cells import escaped
 
-Rows = Callable[[], Iterable[Any]]  # structs or dicts. A table's columns take one pass, and its rows another
+Rows = Iterable[Any]  # structs or dicts
+Page = list[list[Any]]  # some rows, column by column
 MAX_COLUMNS = 10_000
-_STEP, _CELLS_A_GROUP = 2000, 600_000
+_STEP, _GROUP_BYTES = 500, 8_000_000
+_NUMBERS = frozenset({int, float})
 _TIMES = ("time", "label_time", "window")  # in streamsample's own rows
 _OWN_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z")
 
@@ -44,16 +49,24 @@ def write_table(path: Path, rows: Rows) -> None:
 
 
 def write_lines(file: IO[bytes], rows: Rows) -> None:
-    file.writelines(map(msgspec.json.Encoder().encode_lines, pages(rows(), _STEP)))
+    file.writelines(map(msgspec.json.Encoder().encode_lines, pages(rows, _STEP)))
 
 
 def write_csv(file: IO[bytes], rows: Rows) -> None:
     """Objects are spread over columns with dotted names, and lists are JSON."""
-    names, as_text = list(_columns(rows)), io.TextIOWrapper(file, "utf-8", newline="")
-    writer = csv.writer(as_text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([map(escaped, names)] if names else [])
-    writer.writerows(csv_cells(row, names) for row in _flat(rows))
-    as_text.detach()
+    with _table(rows) as (columns, table):
+        as_text = io.TextIOWrapper(file, "utf-8", newline="")
+        writer = csv.writer(as_text, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows([map(escaped, columns)] if columns else [])
+        for page in table:
+            writer.writerows(zip(*map(_cells, page), strict=True))
+        as_text.detach()
+
+
+def _cells(values: list[Any]) -> list[Any]:
+    return [
+        value if type(value) in _NUMBERS else "" if value is None else escaped(text(value) or "") for value in values
+    ]
 
 
 def _write_parquet(file: IO[bytes], rows: Rows) -> None:
@@ -68,32 +81,41 @@ def _write_parquet(file: IO[bytes], rows: Rows) -> None:
         "float int": pa.float64(),
         "int int64": pa.int64(),
     }
-    kinds = {
-        name: " ".join(sorted(own - {"empty"} if own & {"vector", "tags"} else own))
-        for name, own in _columns(rows).items()
-    }
-    schema = pa.schema([(name, plain.get(kind, pa.string())) for name, kind in kinds.items()])
-    with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
-        for step in pages(_flat(rows), max(100, _CELLS_A_GROUP // max(40, len(kinds)))):
-            arrays = []
-            for name, kind in kinds.items():
-                values, wanted = list(map(dict.get, step, repeat(name))), schema.field(name).type
-                if kind in plain and kind != "time":
-                    arrays.append(pa.array(values, wanted))
-                else:
-                    arrays.append(pa.array(texts(values), pa.string()).cast(wanted))
-            writer.write_table(pa.table(arrays, schema))
+
+    def array(values: list[Any], kind: Any) -> Any:
+        is_spelled = kind in (pa.string(), plain["time"])
+        return pa.array(texts(values), pa.string()).cast(kind) if is_spelled else pa.array(values, kind)
+
+    with _table(rows) as (columns, table):
+        kinds = (own - {"empty"} if own & {"vector", "tags"} else own for own in columns.values())
+        schema = pa.schema(zip(columns, (plain.get(" ".join(sorted(own)), pa.string()) for own in kinds), strict=True))
+        batches = (pa.record_batch(list(map(array, page, schema.types)), schema=schema) for page in table)
+        with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
+            for first in batches:
+                group = [first, *islice(batches, _GROUP_BYTES // max(1, first.nbytes))]
+                writer.write_table(pa.Table.from_batches(group))
 
 
-def _columns(rows: Rows) -> dict[str, set[str]]:
-    """Each with the kinds of value that it has."""
-    found: dict[str, set[str]] = defaultdict(set)
-    for step in pages(_flat(rows), _STEP):
-        for name in dict.fromkeys(chain.from_iterable(step)):
-            found[name] |= _kinds([value for value in map(dict.get, step, repeat(name)) if value is not None], name)
-            if len(found) > MAX_COLUMNS:
-                raise InputError(f"the rows have more than {MAX_COLUMNS:,} different fields; write JSON Lines instead")
-    return found
+@contextmanager
+def _table(rows: Rows) -> Iterator[tuple[dict[str, set[str]], Iterator[Page]]]:
+    """Each column's kinds of value, and the pages. Those wait in a file, since the last row may bring a column."""
+    encode, decode = msgspec.json.Encoder().encode_lines, msgspec.json.Decoder(dict, float_hook=float).decode_lines
+    columns: dict[str, set[str]] = defaultdict(set)
+    sizes = []
+    with TemporaryFile() as waiting:
+        for step in pages(rows, _STEP):
+            flat, page = list(map(flattened, decode(encode(step)))), {}
+            for name in dict.fromkeys(chain.from_iterable(flat)):
+                page[name] = list(map(dict.get, flat, repeat(name)))
+                columns[name] |= _kinds([value for value in page[name] if value is not None], name)
+                if len(columns) > MAX_COLUMNS:
+                    raise InputError(
+                        f"the rows have more than {MAX_COLUMNS:,} different fields; write JSON Lines instead"
+                    )
+            pickle.dump(page, waiting)
+            sizes.append(len(step))
+        waiting.seek(0)
+        yield columns, (list(map(pickle.load(waiting).get, columns, repeat([None] * size))) for size in sizes)
 
 
 def _kinds(values: list[Any], name: str = "") -> set[str]:
@@ -107,8 +129,3 @@ def _kinds(values: list[Any], name: str = "") -> set[str]:
             "empty" if not inner else "vector" if inner <= {"float", "int"} else "tags" if inner == {"str"} else "list"
         )
     return {"time"} if name in _TIMES and kinds == {"str"} and all(map(_OWN_TIME.fullmatch, values)) else kinds
-
-
-def _flat(rows: Rows) -> Iterator[Record]:
-    encode, decode = msgspec.json.Encoder().encode_lines, msgspec.json.Decoder(dict, float_hook=float).decode_lines
-    return (flattened(row) for step in pages(rows(), _STEP) for row in decode(encode(step)))
