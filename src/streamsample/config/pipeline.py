@@ -9,10 +9,12 @@ from typing import Any, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from streamsample.config.base import Name, Section, SettingError, choices
+from streamsample.config.feedback import Feedback
+from streamsample.config.queues import Queue
 from streamsample.config.samples import Sample
 from streamsample.config.servers import Kafka, LabelStudio, Monitoring, Redis, Registry, Serve, Server
 from streamsample.config.sources import Events, Outputs, Reading
-from streamsample.config.tasks import Feedback, Queue, Task
+from streamsample.config.tasks import Task
 from streamsample.errors import ConfigError, NoSuchError
 from streamsample.records.rows import FEEDBACK
 
@@ -43,7 +45,7 @@ class Config(Section):
             override(given)
             config = cls.parse(given)
         except FileNotFoundError:
-            raise ConfigError(f"{path} does not exist; `streamsample demo` writes one to start from") from None
+            raise ConfigError(f"{path} does not exist; `streamsample init SOURCE` drafts one") from None
         except (ValueError, ConfigError) as error:
             raise ConfigError(f"{path}: {error}") from None
         config._folder = path.absolute().parent

@@ -1,101 +1,19 @@
-"""The settings of one task: what is predicted, its natural labels and its queue."""
+"""The settings of one task: what is predicted, and how it is learned."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from streamsample.config.base import (
-    AnyLabel,
-    Duration,
-    Fields,
-    Instant,
-    Name,
-    Period,
-    Rate,
-    Section,
-    SettingError,
-    Share,
-    Where,
-    choices,
-)
+from streamsample.config.base import AnyLabel, Fields, Name, Section, SettingError, Where, choices
+from streamsample.config.feedback import DELAY, Feedback
 from streamsample.config.functions import Function
-from streamsample.config.sources import Reading
+from streamsample.config.queues import MAX_ROUND_ITEMS, Queue
 from streamsample.errors import RecordError
-from streamsample.records.fields import is_within
 from streamsample.records.labels import LabelReader
-from streamsample.records.times import DAY, MINUTE, span
 from streamsample.records.values import Label
 
-DELAY = "@delay"
-MAX_ROUND_ITEMS = 10_000
-
-
-class Feedback(Reading):
-    label: str | None = None
-    on: Fields = []
-    window: Period
-    late: Duration | None = None
-    grace: Duration | None = None
-    early: Duration | None = None
-    default: AnyLabel | None = None
-    combine: Literal["first", "last", "max", "sum"] = "first"
-    hold: Share = 1.0
-    hold_by: str | None = None
-    since: Instant | None = None
-    max_silence: Period | None = None
-
-    def fields(self) -> list[str]:
-        return [*super().fields(), *([self.label] if self.label and self.label != DELAY else [])]
-
-    def event_fields(self) -> list[str]:
-        return [*self.on, *([self.hold_by] if self.hold_by else [])]
-
-    def shares_source(self, events: Reading) -> bool:
-        return self.place() is not None and self.place() == events.place()
-
-    def fit(self, events: Reading, key: str) -> None:
-        """Take over what the events' settings imply, and check that the two sides can be joined."""
-        if self.shares_source(events):
-            self.id = self.id or self.on or events.id
-            self.time = self.time or events.time
-            self.time_format = self.time_format or events.time_format
-        elif not self.id:
-            raise SettingError(f"{key}.id", "is required: the field that names a label's event")
-        self.refuse_dropping(self.fields(), key)
-        self.drop = list(dict.fromkeys(self.drop + events.drop))
-        if self.is_row_ordered() != events.is_row_ordered():
-            lacking = key if self.is_row_ordered() else "events"
-            raise SettingError(f"{lacking}.time", "is required: a window compares the times of both sides")
-        if max(1, len(self.id)) != len(matched := self.on or events.id or ["the row number"]):
-            raise SettingError(f"{key}.id", f"should have one field for each of: {', '.join(matched)}", self.id)
-
-
-class Queue(Section):
-    budget: Rate
-    round: Period | None = None
-    flag_below: Share | None = None
-    flag_cap: Rate | None = None
-    expire: Period = 7 * DAY
-    goal: Literal["train", "measure", "both"] = "both"
-    overlap: Annotated[int, Field(ge=1, le=100)] = 1
-    lease: Period = 10 * MINUTE
-    instructions: str = ""
-    show: Fields = []
-    images: Fields = []
-    mask: Fields = []
-
-    @model_validator(mode="after")
-    def _round_fits_budget(self) -> Self:
-        if self.round and not 1 <= (items := self.round * self.budget.items / self.budget.period) <= MAX_ROUND_ITEMS:
-            problem = f"gives {items:.3g} items a round; it should give from 1 to {MAX_ROUND_ITEMS:,}"
-            raise SettingError("round", problem, span(self.round))
-        return self
-
-    def refuse_masking(self, used: list[str], key: str) -> None:
-        for masked in self.mask:
-            if needed := next((field for field in used if is_within(field, masked)), None):
-                raise SettingError(f"{key}.mask", f'hides "{needed}", which annotators are given', masked)
+__all__ = ["DELAY", "MAX_ROUND_ITEMS", "Feedback", "Queue", "Task"]
 
 
 class Task(Section):
