@@ -1,6 +1,8 @@
 """A table of labelled examples, as a user brings it."""
 
+import logging
 import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,11 +12,12 @@ import numpy as np
 
 from streamsample.errors import InputError, RecordError
 from streamsample.records.fields import flattened, is_within
-from streamsample.records.labels import LabelReader, spelling
+from streamsample.records.labels import MISSING, LabelReader, spelling
 from streamsample.records.rows import BOOKKEEPING, SOURCE
 from streamsample.records.times import instant
 from streamsample.records.values import Floats, Label, Record, is_blank, number, shown, text
 
+log = logging.getLogger(__name__)
 _MOST_NUMBERED_CLASSES, _MOST_CLASSES = 20, 1000
 _LEAST_COUNTED = 50
 _EXPORTED = {"id", "time", "state", "label_time"}  # mark an export, in which only the event holds features
@@ -38,16 +41,17 @@ class Examples:
         classes: Sequence[Label] | None = None,
     ) -> "Examples":
         """Unless `numeric` says, a label is a quantity if it is a number with more than 20 values."""
-        flat = list(map(flattened, records))
+        if not (flat := list(map(flattened, records))):
+            raise InputError("the table has no rows")
         names = list(dict.fromkeys(name for row in flat for name in row))
         for wanted in ignore if classes else (label, *ignore):
             if not any(is_within(name, wanted) for name in names):
-                raise InputError(f'there is no column "{wanted}"; the columns: {", ".join(names)[:500] or "none"}')
+                raise InputError(f'there is no column "{wanted}"; the columns: {", ".join(names)[:500]}')
         offered = [name for name in names if not any(is_within(name, left) for left in (label, *ignore))]
         features, set_aside = _features(flat, offered) if _EXPORTED - set(names) else (_of_events(flat, offered), [])
         if not features:
             raise InputError(f'there is no column to predict "{label}" from')
-        given = [None if is_blank(row.get(label)) else row[label] for row in flat]
+        given = _given(flat, label, classes or ())
         classes = list(classes) if classes else _classes(label, given, numeric)
         read, labels = LabelReader(classes), list[Label | None]()
         for place, value in enumerate(given):
@@ -94,13 +98,27 @@ def _of_events(rows: list[Record], names: list[str]) -> list[str]:
     return [name for name in names if is_within(name, "event") and not all(is_key(name, row) for row in spread)]
 
 
+def _given(rows: list[Record], label: str, classes: Sequence[Label]) -> list[Any]:
+    """The labels as they are written, with None for a blank or for a word such as NA that `classes` does not name."""
+    given = [None if is_blank(row.get(label)) else row[label] for row in rows]
+    missing = MISSING - set(map(spelling, classes))
+    counts = Counter(value for value in given if isinstance(value, str))
+    blanks = [word for word in counts if spelling(word) in missing]
+    for word in blanks:
+        advice = "if it is a class, list all with --classes"
+        log.warning("%s = %s is taken for no label (%d of the rows); %s", label, shown(word), counts[word], advice)
+    return [None if value in blanks else value for value in given]
+
+
 def _classes(label: str, given: list[Any], numeric: bool | None) -> list[Label] | None:
     values: dict[str, Label] = {}
+    counts: Counter[str] = Counter()
     for value in given:
         if value is not None and not isinstance(value, Label):
             raise InputError(f"{label} = {shown(value)} is not a single label")
         if value is not None:
-            values.setdefault(spelling(value), value.strip() if isinstance(value, str) else value)
+            values.setdefault(key := spelling(value), value.strip() if isinstance(value, str) else value)
+            counts[key] += 1
     words = [value for value in values.values() if math.isnan(number(value))]
     if len(values) < 2:
         raise InputError(f'"{label}" has {"one value only" if values else "no value"}')
@@ -110,4 +128,6 @@ def _classes(label: str, given: list[Any], numeric: bool | None) -> list[Label] 
         return None
     if len(values) > _MOST_CLASSES:
         raise InputError(f'"{label}" has {len(values):,} values; the limit is {_MOST_CLASSES:,} classes')
+    if len(given) >= _LEAST_COUNTED and (lone := [values[key] for key, count in counts.items() if count == 1]):
+        log.warning('these classes of "%s" have one row each, and may be slips: %s', label, shown(lone))
     return sorted(values.values(), key=spelling if words else number)

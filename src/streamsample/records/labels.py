@@ -8,11 +8,13 @@ from typing import Any
 from streamsample.errors import RecordError
 from streamsample.records.values import Label, number, shown, text
 
+# What R, databases and spreadsheets write in place of a value, as `spelling` gives it.
+MISSING = frozenset({"na", "n/a", "<na>", "nan", "null", "\\n", "?", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"})
 _SYNONYMS = (("false", "0", "no", "n", "f"), ("true", "1", "yes", "y", "t"))
 
 
 def spelling(value: Any) -> str:
-    return unicodedata.normalize("NFC", text(value) or "").strip().casefold()
+    return unicodedata.normalize("NFKC", text(value) or "").strip().casefold()
 
 
 class LabelReader:

@@ -22,7 +22,7 @@ def unescaped(cell: str) -> str:
 
 
 def unescaped_cells(path: Path, row: Record) -> Record:
-    if ".csv" not in path.suffixes:
+    if ".csv" not in map(str.lower, path.suffixes):
         return row
     return {name: unescaped(value) if isinstance(value, str) else value for name, value in row.items()}
 
