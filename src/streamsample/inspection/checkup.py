@@ -101,7 +101,7 @@ class Checkup:
         for field in self._config.event_fields():
             share = np.mean([value is not None for value in events.batch.column(field)])
             yield OK if share > 0.5 else WARN if share else FAIL, f'events: "{field}" is in {share:.0%} of them'
-        for field in set(self._config.events.drop) - self._dropped:
+        for field in sorted(set(self._config.events.drop) - self._dropped):
             yield WARN, f'events: none has "{field}" to drop; is that its name?'
 
     def model(self, name: str) -> Findings:
@@ -148,7 +148,7 @@ class Checkup:
             yield OK if on_time > 0.5 else WARN, f"{name}: {verdict}"
 
     def _retention(self, name: str, needed: int) -> Findings:
-        for topic in {self._config.events.topic, self._config.feedbacks()[name].topic}:
+        for topic in dict.fromkeys([self._config.events.topic, self._config.feedbacks()[name].topic]):
             if topic and self.kafka:
                 kept = int(self.kafka.topic_settings(topic)["retention.ms"]) * 1000
                 if 0 <= kept < needed:
