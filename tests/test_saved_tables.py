@@ -1,7 +1,10 @@
 """Cells and labels as spreadsheets, R and databases write them."""
 
+from pathlib import Path
+
 import pytest
 
+from streamsample.cli.main import main
 from streamsample.errors import InputError
 from streamsample.records.examples import Examples
 from streamsample.records.labels import LabelReader
@@ -38,7 +41,7 @@ def test_text_and_ids_keep_their_dashes(column):
     assert column("\u22123", verbatim=["x"]) == ["\u22123"]
 
 
-@pytest.mark.parametrize("cell", ["NA", "n/a", "NaN", "NULL", "\\N", "?", "-", "None", "#N/A", "#DIV/0!"])
+@pytest.mark.parametrize("cell", ["NA", "n/a", "NaN", "-Inf", "NULL", "\\N", "?", "-", "None", "#N/A", "#DIV/0!"])
 def test_a_word_for_nothing_is_blank_among_numbers_only(column, cell):
     assert column(cell, cell, "1.5") == [None, None, 1.5]
     assert column("TRUE", cell) == [True, None]
@@ -87,6 +90,20 @@ def test_na_does_not_keep_a_label_from_being_a_quantity():
 def test_a_class_of_one_row_is_pointed_out(caplog):
     assert Examples.of(rows("fine.", *["fine", "fraud"] * 30), "label").classes == ["fine", "fine.", "fraud"]
     assert 'may be slips: ["fine."]' in caplog.text
+
+
+def test_a_class_takes_its_commonest_spelling():
+    assert Examples.of(rows("FINE", "fine", "fine ", "Fraud"), "label").labels == ["fine", "fine", "fine", "Fraud"]
+
+
+def test_steps_find_their_columns_in_any_letter_case(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("new.csv").write_text("Day,TEXT\n2026-03-02,free prize\n2026-03-01,free lunch\n")
+    Path("functions.toml").write_text('[functions.prize]\nfield = "text"\nkeywords = "free"\nlabel = "spam"\n')
+    steps = ["--step", "split(shares=(50, 50), time='day')", "--step", "label_by_functions"]
+    assert main(["prepare", "new.csv", "--label", "y", "--classes", "ham", "spam", *steps, "--out", "out.csv"]) == 0
+    made = read_records(Path("out.csv"), Columns())
+    assert [(row["split"], row["y"]) for row in made] == [("test", None), ("train", "spam")]
 
 
 def test_a_label_may_be_typed_in_full_width_or_with_a_no_break_space():

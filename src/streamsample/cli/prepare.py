@@ -17,6 +17,7 @@ from streamsample.transport.files.csv_rows import Columns
 from streamsample.transport.files.tables import read_records
 
 if TYPE_CHECKING:
+    from streamsample.dataset.steps import Call
     from streamsample.dataset.table import Dataset
 
 
@@ -24,7 +25,7 @@ def prepare(args: Namespace) -> int:
     from streamsample.dataset.steps import read_steps, run_steps
 
     calls = read_steps(args.step)
-    given = read_dataset(args)
+    given = read_dataset(args, [name for call in calls for name in _columns_named(call)])
     data, counts = given, [_counts(given)]
     for data in run_steps(given, calls):
         counts.append(_counts(data))
@@ -37,6 +38,16 @@ def prepare(args: Namespace) -> int:
         print(_as_text(["given", *(call.name for call in calls)], counts))
         print(f"\n{len(data):,} rows are in {args.out}")
     return 0
+
+
+def _columns_named(call: "Call") -> list[str]:
+    """So that a file's header may have them in any letter case."""
+    from streamsample.dataset.weak_labels import read_rules
+
+    if call.name == "label_by_functions":
+        rules = read_rules(Path(str(call.options.get("rules", "functions.toml"))))
+        return [own.field for own in rules.values() if own.field]
+    return [name for key in ("time", "entity", "column") if isinstance(name := call.options.get(key), str)]
 
 
 def _counts(data: "Dataset") -> dict[str, Any]:

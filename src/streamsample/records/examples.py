@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -111,14 +111,13 @@ def _given(rows: list[Record], label: str, classes: Sequence[Label]) -> list[Any
 
 
 def _classes(label: str, given: list[Any], numeric: bool | None) -> list[Label] | None:
-    values: dict[str, Label] = {}
-    counts: Counter[str] = Counter()
+    spellings: dict[str, Counter[Label]] = defaultdict(Counter)
     for value in given:
         if value is not None and not isinstance(value, Label):
             raise InputError(f"{label} = {shown(value)} is not a single label")
         if value is not None:
-            values.setdefault(key := spelling(value), value.strip() if isinstance(value, str) else value)
-            counts[key] += 1
+            spellings[spelling(value)][value.strip() if isinstance(value, str) else value] += 1
+    values = {key: own.most_common(1)[0][0] for key, own in spellings.items()}
     words = [value for value in values.values() if math.isnan(number(value))]
     if len(values) < 2:
         raise InputError(f'"{label}" has {"one value only" if values else "no value"}')
@@ -128,6 +127,6 @@ def _classes(label: str, given: list[Any], numeric: bool | None) -> list[Label] 
         return None
     if len(values) > _MOST_CLASSES:
         raise InputError(f'"{label}" has {len(values):,} values; the limit is {_MOST_CLASSES:,} classes')
-    if len(given) >= _LEAST_COUNTED and (lone := [values[key] for key, count in counts.items() if count == 1]):
+    if len(given) >= _LEAST_COUNTED and (lone := [values[key] for key, own in spellings.items() if own.total() == 1]):
         log.warning('these classes of "%s" have one row each, and may be slips: %s', label, shown(lone))
     return sorted(values.values(), key=spelling if words else number)

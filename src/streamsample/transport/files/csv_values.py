@@ -16,7 +16,7 @@ from streamsample.records.parsing import parse
 
 log = logging.getLogger(__name__)
 _WORDS = {"": None, "true": True, "false": False}
-_NO_NUMBER = {*MISSING, "none", "-"}
+_NO_NUMBER = {*MISSING, "none", "-", "inf", "-inf", "infinity", "-infinity"}
 _ASCII = str.maketrans(  # the minus sign, the en dash, and full-width forms
     {"\u2212": "-", "\u2013": "-"} | {chr(ord(char) + 0xFEE0): char for char in "0123456789-.,"}
 )
