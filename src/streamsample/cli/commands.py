@@ -13,7 +13,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from streamsample.cli.render import render
+from streamsample.cli.render_status import render_status
 from streamsample.cli.running import load_config, on_signal
 from streamsample.config.base import read_argument, read_duration, read_instant
 from streamsample.config.servers import read_address
@@ -63,14 +63,14 @@ def run(args: Namespace) -> int:
         else:
             daemon.work(session, args)
         if not code and config.monitoring.log_format == "text":
-            print(render(advised_status(session.config, session.store)), file=sys.stderr)
+            print(render_status(advised_status(session.config, session.store)), file=sys.stderr)
     return code
 
 
 def status(args: Namespace) -> int:
     with verified(args) as session:
         found = advised_status(session.config, session.store)
-    print(json.dumps(found, indent=2) if args.json else render(found))
+    print(json.dumps(found, indent=2) if args.json else render_status(found))
     return 0
 
 
