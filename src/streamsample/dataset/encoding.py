@@ -1,6 +1,6 @@
 """A table's features as a matrix for scikit-learn, with no set-up."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from streamsample.records.values import Floats, number, numbers, text
 
 Kind = Literal["number", "time", "vector", "category", "text"]
 _MOSTLY, _FEW_TEXTS, _MOST_CATEGORIES, _MOST_WORDS, _MOST_DENSE = 0.9, 30, 200, 20_000, 1000
+_TEXT = 3  # without it, a whole text would weigh as much as a single number
 
 
 def kind_of(column: "pd.Series[Any]", categorical: Collection[str] = ()) -> Kind:
@@ -42,34 +43,39 @@ def as_text(column: "pd.Series[Any]") -> list[str]:
 class Encoding:
     """Numbers and ISO times are scaled, with a mark where one is missing; categories are one-hot, and text is TF-IDF.
 
-    The matrix is dense unless it is wide. `owners` names the column that each of its own comes from.
+    The matrix is dense unless it is wide. `matrix` is that of the rows that it was fitted to.
     """
 
     def __init__(self, categorical: Collection[str] = ()) -> None:
         self._categorical = categorical
 
     def fit(self, frame: pd.DataFrame) -> Self:
-        self._parts = {str(name): _fitted(frame[name], kind_of(frame[name], self._categorical)) for name in frame}
-        self.owners = [name for name, part in self._parts.items() for _ in range(part(frame[name][:1]).shape[1])]
+        fitted = {name: _fitted(frame[name], kind_of(frame[name], self._categorical)) for name in frame}
+        self._parts = {name: part for name, (part, _) in fitted.items()}
+        self.matrix = _joined(len(frame), [block for _, block in fitted.values()])
         return self
 
     def transform(self, frame: pd.DataFrame) -> Any:
-        blocks = [np.ones((len(frame), 0)), *(part(frame[name]) for name, part in self._parts.items())]
-        whole: Any = sparse.hstack([sparse.csr_matrix(block) for block in blocks], format="csr")
-        return whole if any(map(sparse.issparse, blocks)) and whole.shape[1] > _MOST_DENSE else whole.toarray()
+        return _joined(len(frame), [part(frame[name]) for name, part in self._parts.items()])
 
 
-def _fitted(column: "pd.Series[Any]", kind: Kind) -> Any:
+def _joined(rows: int, blocks: list[Any]) -> Any:
+    if any(map(sparse.issparse, blocks)) and sum(block.shape[1] for block in blocks) > _MOST_DENSE:
+        return sparse.hstack(list(map(sparse.csr_matrix, blocks)), format="csr")
+    return np.hstack([np.ones((rows, 0)), *(own if isinstance(own, np.ndarray) else own.toarray() for own in blocks)])
+
+
+def _fitted(column: "pd.Series[Any]", kind: Kind) -> tuple[Callable[["pd.Series[Any]"], Any], Any]:
+    """What encodes such a column, and what it makes of this one."""
     if kind == "text":
         words = TfidfVectorizer(
             token_pattern=r"\w+|[^\w\s]", ngram_range=(1, 2), max_features=_MOST_WORDS, sublinear_tf=True
         )
-        words.fit(as_text(column))
-        return lambda own: 3 * words.transform(as_text(own))  # a whole text has length 1, like a single number
+        return lambda own: _TEXT * words.transform(as_text(own)), _TEXT * words.fit_transform(as_text(column))
     if kind == "category":
         codes = OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=2, max_categories=_MOST_CATEGORIES)
-        codes.fit(np.array(as_text(column), object)[:, None])
-        return lambda own: codes.transform(np.array(as_text(own), object)[:, None])
+        block = codes.fit_transform(np.array(as_text(column), object)[:, None])
+        return lambda own: codes.transform(np.array(as_text(own), object)[:, None]), block
     width = max(map(len, column.dropna())) if kind == "vector" else 1
     values = _amounts(column, width, kind)
     is_gappy = bool(np.isnan(values).any())
@@ -77,11 +83,11 @@ def _fitted(column: "pd.Series[Any]", kind: Kind) -> Any:
         [centre_and_spread(own[~np.isnan(own)] if np.isfinite(own).any() else np.zeros(1)) for own in values.T]
     ).T
 
-    def scaled(own: "pd.Series[Any]") -> Floats:
-        deviations = ((_amounts(own, width, kind) - centres) / spreads).clip(-10, 10)
+    def scaled(amounts: Floats) -> Floats:
+        deviations = ((amounts - centres) / spreads).clip(-10, 10)
         return np.hstack([np.nan_to_num(deviations), np.isnan(deviations[:, : int(is_gappy)])])
 
-    return scaled
+    return lambda own: scaled(_amounts(own, width, kind)), scaled(values)
 
 
 def _seconds(column: "pd.Series[Any]") -> Floats:

@@ -1,6 +1,8 @@
 """The audit of a table's labels, on cross-validated probabilities."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -27,10 +29,8 @@ def audit_labels(data: Dataset, probabilities: Floats | None = None, seed: int =
     if probabilities is None:
         if len(rows) < _LEAST_ROWS:
             raise InputError(f"there are {len(rows)} labelled rows; an audit takes {_LEAST_ROWS} or more")
-        features = frame[data.features]
-        probabilities = out_of_sample(
-            Encoding(data.categorical).fit(features).transform(features), labels, len(classes), seed
-        )
+        matrix = Encoding(data.categorical).fit(frame[data.features]).matrix
+        probabilities = out_of_sample(matrix, labels, len(classes), seed)
     elif np.shape(probabilities) != (len(rows), len(classes)):
         raise InputError(f"the probabilities should have {len(rows):,} rows and {len(classes)} columns")
     givers = [as_text(frame[name]) for name in ("annotator", SOURCE) if name in frame]
@@ -56,7 +56,7 @@ def out_of_sample(matrix: Any, labels: Ints, classes: int, seed: int) -> Floats:
     rng, is_trusted = np.random.default_rng(seed), np.ones(len(labels), np.bool_)
     folds = np.argsort(np.lexsort((rng.random(len(labels)), labels))) % _FOLDS  # each class is dealt out evenly
     for _ in range(2):
-        said = np.stack([_cross_validated(model, matrix, labels, classes, folds, is_trusted, rng) for model in models])
+        said = _cross_validated(models, matrix, labels, classes, folds, is_trusted, rng)
         shares = _blend(said[:, np.arange(len(labels)), labels][:, is_trusted])
         blended: Floats = np.tensordot(shares, said, 1)
         is_trusted[audit(labels, blended).suspects] = False
@@ -64,23 +64,27 @@ def out_of_sample(matrix: Any, labels: Ints, classes: int, seed: int) -> Floats:
 
 
 def _cross_validated(
-    model: Any, matrix: Any, labels: Ints, classes: int, folds: Ints, is_trusted: Mask, rng: np.random.Generator
+    models: list[Any], matrix: Any, labels: Ints, classes: int, folds: Ints, is_trusted: Mask, rng: np.random.Generator
 ) -> Floats:
-    said = np.zeros((len(labels), classes))
-    for fold in range(_FOLDS):
-        taught, asked = rng.permutation(np.flatnonzero(is_trusted & (folds != fold)))[:_MOST_FITTED], folds == fold
+    """By model, row and class."""
+    said, jobs = np.zeros((len(models), len(labels), classes)), list(product(range(len(models)), range(_FOLDS)))
+
+    def judge(job: tuple[int, int], taught: Ints) -> None:
+        model, own, asked = clone(models[job[0]]), said[job[0]], folds == job[1]
         if len(seen := np.unique(labels[taught])) == 1:
-            said[asked, seen] = 1
-            continue
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            said[np.ix_(asked, seen)] = clone(model).fit(matrix[taught], labels[taught]).predict_proba(matrix[asked])
+            own[asked, seen] = 1
+        else:
+            own[np.ix_(asked, seen)] = model.fit(matrix[taught], labels[taught]).predict_proba(matrix[asked])
+
+    lessons = [rng.permutation(np.flatnonzero(is_trusted & (folds != fold)))[:_MOST_FITTED] for _, fold in jobs]
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), ThreadPoolExecutor(_FOLDS) as pool:
+        list(pool.map(judge, jobs, lessons))
     return said
 
 
 def _blend(believed: Floats) -> Floats:
     """The shares, one per row of `believed`, that make the labels likeliest."""
-    shares = np.full(len(believed), 1 / len(believed))
+    shares, likelihoods = np.full(len(believed), 1 / len(believed)), believed + 1e-3
     for _ in range(100):
-        parts = (believed + 1e-3) * shares[:, None]
-        shares = (parts / parts.sum(axis=0)).mean(axis=1)
+        shares *= likelihoods @ (1 / (shares @ likelihoods)) / likelihoods.shape[1]
     return shares

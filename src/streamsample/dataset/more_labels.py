@@ -36,7 +36,7 @@ _WORD = re.compile(r"\S+\s*")
 
 def encoded(data: Dataset, rows: pd.DataFrame) -> Any:
     """On a scale that these rows alone set."""
-    return Encoding(data.categorical).fit(rows[data.features]).transform(rows)
+    return Encoding(data.categorical).fit(rows[data.features]).matrix
 
 
 def classifier(model: Any, seed: int) -> Any:
@@ -146,6 +146,6 @@ def perturb(
     for name in texts:
         made[name] = reworded(made[name], _WORD, lambda word: "" if random.random() < size else word[0])
     encoding, targets = Encoding(data.categorical).fit(rows[data.features]), data.targets[rows.index]
-    nearest = NearestNeighbors(n_neighbors=1).fit(encoding.transform(rows)).kneighbors(encoding.transform(made))[1]
+    nearest = NearestNeighbors(n_neighbors=1).fit(encoding.matrix).kneighbors(encoding.transform(made))[1]
     is_changed = ((made != originals) & originals.notna()).any(axis=1) & (made[texts] != "").all(axis=1)
     return with_rows(data, made[is_changed & (targets[nearest[:, 0]] == targets[places])], "perturb")

@@ -1,6 +1,6 @@
 """A labelled table, and the one shape that every step on it has."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -19,11 +19,14 @@ from streamsample.transport.files.tables import read_records
 from streamsample.transport.files.writing import write_table
 
 Step = Callable[..., "Dataset"]  # takes a Dataset and its own options, and leaves that Dataset as it was
+_STEP = 5000
 
 
-def as_records(frame: pd.DataFrame) -> list[Record]:
+def as_records(frame: pd.DataFrame) -> Iterator[Record]:
     """With None where a value is missing."""
-    return cast(list[Record], frame.astype(object).where(frame.notna(), None).to_dict("records"))
+    for start in range(0, len(frame), _STEP):
+        part = frame.iloc[start : start + _STEP]
+        yield from cast(list[Record], part.astype(object).where(part.notna(), None).to_dict("records"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +46,7 @@ class Dataset:
     @classmethod
     def of(
         cls,
-        rows: pd.DataFrame | Sequence[Record],
+        rows: pd.DataFrame | Iterable[Record],
         label: str,
         ignore: Collection[str] = (),
         categorical: Collection[str] = (),
@@ -56,9 +59,8 @@ class Dataset:
         examples = Examples.of(records, label, ignore, numeric, classes)
         frame = pd.DataFrame(records)
         for name in frame.select_dtypes("float"):  # where blanks have made floats of whole numbers
-            own = [record.get(str(name)) for record in records]
-            if not any(isinstance(value, float) for value in own):
-                frame[name] = pd.Series(own, dtype=object)
+            if not any(isinstance(record.get(str(name)), float) for record in records):
+                frame[name] = pd.Series([record.get(str(name)) for record in records], dtype=object)
         frame[label] = pd.Series(examples.labels, dtype=object)
         return cls(frame, label, examples.features, examples.classes, categorical, examples.set_aside)
 
@@ -67,7 +69,7 @@ class Dataset:
         """From JSON Lines, CSV or Parquet, with the options of `of`. `named` columns are found in any letter case."""
         codes, is_optional = options.get("categorical", ()), bool(options.get("classes"))
         columns = Columns([] if is_optional else [label], [label, *named, *options.get("ignore", ()), *codes], codes)
-        return cls.of(list(read_records(Path(path), columns)), label, **options)
+        return cls.of(read_records(Path(path), columns), label, **options)
 
     def write(self, path: Path | str) -> None:
         write_table(Path(path), as_records(self.frame))

@@ -1,6 +1,7 @@
 """Single columns that hold the label."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,11 @@ def telling_values(data: Dataset, kinds: dict[str, Kind], rng: np.random.Generat
     targets = data.targets[rows]
     if len(rows) - np.unique(targets, return_counts=True)[1].max() < _FEWEST_ROWS:
         return Check(name, "cannot tell", "too few rows differ in their label", "bring more rows")
-    skills = {own: _skill(data.frame[own].iloc[rows], kind, targets, data) for own, kind in kinds.items()}
+    with ThreadPoolExecutor() as pool:
+        tries = {
+            own: pool.submit(_skill, data.frame[own].iloc[rows], kind, targets, data) for own, kind in kinds.items()
+        }
+    skills = {own: done.result() for own, done in tries.items()}
     told = {own: f'"{own}" alone removes {max(skill, 0):.1%} of the error' for own, skill in skills.items()}
     leaks = [Leak("label_in_column", own, told[own]) for own in skills if skills[own] >= _GIVES_AWAY]
     best = max(skills, key=skills.__getitem__)
@@ -44,7 +49,7 @@ def _skill(column: "pd.Series[Any]", kind: Kind, targets: Floats, data: Dataset)
     classes = len(data.classes or ())
     if kind in ("text", "vector"):  # a word or entry per class; a model of them all is rightly strong
         frame, targets = column[:_MOST_TEXTS].to_frame(), targets[:_MOST_TEXTS]
-        inputs, leaves = Encoding().fit(frame).transform(frame), max(classes, 2)
+        inputs, leaves = Encoding().fit(frame).matrix, max(classes, 2)
     else:  # too few leaves to learn repeated rows by heart
         inputs, leaves = codes(column, kind)[:, None], max(2 * classes, 32) if classes else 128
     options = {"max_leaf_nodes": leaves, "min_samples_leaf": 2, "random_state": 0}

@@ -32,9 +32,8 @@ def ridge(
 ) -> Fit:
     """The default: a linear model, with everything fitted on the training rows."""
     encoding, known = Encoding(categorical).fit(features[is_training]), labels[is_training]
-    prepared = encoding.transform(features[is_training])
-    model = Ridge().fit(prepared, pd.get_dummies(known, dtype=float) if known.dtype.kind == "i" else known)
-    return Fit(model.predict(encoding.transform(features[~is_training])), prepared)
+    model = Ridge().fit(encoding.matrix, pd.get_dummies(known, dtype=float) if known.dtype.kind == "i" else known)
+    return Fit(model.predict(encoding.transform(features[~is_training])), encoding.matrix)
 
 
 @dataclass(frozen=True, slots=True)
