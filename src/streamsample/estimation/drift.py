@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,11 @@ _MISSING, _OTHER = "(missing)", "(other)"
 def drift(records: Sequence[Record], weights: Floats, is_current: Mask, ignored: Collection[str] = ()) -> list[Figures]:
     """Per field, the furthest moved first. One is flagged if it has moved both beyond doubt and enough to matter."""
     flat = list(map(flattened, records))
-    names = Counter(name for record in flat for name in record if name not in ignored)
+    names = Counter({name: count for name, count in Counter(chain.from_iterable(flat)).items() if name not in ignored})
     found = []
     for name, _ in names.most_common(_MAX_FIELDS):
-        kind, bins, places = _binned([record.get(name) for record in flat])
+        kind, bins, places = _binned(list(map(dict.get, flat, repeat(name))))
+        bins += [_MISSING] * (len(bins) in places)
         sides = [(places[own], weights[own]) for own in (~is_current, is_current)]
         reference, current = (np.bincount(at, w, len(bins)) / w.sum() for at, w in sides)
         found.append(
@@ -44,26 +46,30 @@ def drift(records: Sequence[Record], weights: Floats, is_current: Mask, ignored:
 
 
 def _binned(values: list[Any]) -> tuple[str, list[str], Ints]:
-    """The kind of field, the names of its bins, and each value's bin. Free text and lists go by their length."""
+    """The kind of field, the names of its bins, and each value's bin, which is one past those if it is missing.
+    Free text and lists go by their length."""
+    amounts = numbers(values)
+    known = amounts[~np.isnan(amounts)]
+    is_numeric = len(known) + values.count(None) == len(values) and bool not in map(type, values)
+    if is_numeric and len(np.unique(known)) > _BINS:
+        return "number", *_deciles(amounts)
     spelled = texts(values)
     counts = Counter(value for value in spelled if value is not None)
     common = [value for value, count in counts.most_common(_BINS) if count > 1]
-    is_numeric = not any(np.isnan(number(value)) for value in counts)
-    if len(counts) <= _BINS or (not is_numeric and sum(map(counts.__getitem__, common)) > counts.total() / 4):
-        kind, names = "category", list(counts) if len(counts) <= _BINS else [*common, _OTHER]
-        names.sort(key=number if is_numeric else lambda name: -counts[name])
-        index = {name: at for at, name in enumerate(names)}
-        places = np.array([len(names) if value is None else index.get(value, len(names) - 1) for value in spelled])
-    else:
-        lengths = (
-            len(value) if isinstance(value, list) else own and len(own)
-            for value, own in zip(values, spelled, strict=True)
-        )
-        kind, amounts = ("number", numbers(values)) if is_numeric else ("length", numbers(list(lengths)))
-        edges = np.unique(np.nanquantile(amounts, np.arange(1, _BINS) / _BINS, method="lower"))
-        names = [*(f"≤ {edge:.4g}" for edge in edges), f"> {edges[-1]:.4g}"]
-        places = np.where(np.isnan(amounts), len(names), np.searchsorted(edges, amounts))
-    return kind, [name[:60] for name in names] + [_MISSING] * (None in spelled or len(names) in places), places
+    if len(counts) > _BINS and sum(map(counts.__getitem__, common)) <= counts.total() / 4:
+        lengths = [len(v) if isinstance(v, list) else own and len(own) for v, own in zip(values, spelled, strict=True)]
+        return "length", *_deciles(numbers(lengths))
+    names = list(counts) if len(counts) <= _BINS else [*common, _OTHER]
+    names.sort(key=number if is_numeric else lambda name: -counts[name])
+    index = {name: at for at, name in enumerate(names)}
+    places = [len(names) if value is None else index.get(value, len(names) - 1) for value in spelled]
+    return "category", [name[:60] for name in names], np.array(places)
+
+
+def _deciles(amounts: Floats) -> tuple[list[str], Ints]:
+    edges = np.unique(np.nanquantile(amounts, np.arange(1, _BINS) / _BINS, method="lower"))
+    names = [*(f"≤ {edge:.4g}" for edge in edges), f"> {edges[-1]:.4g}"]
+    return names, np.where(np.isnan(amounts), len(names), np.searchsorted(edges, amounts))
 
 
 def _p_value(sides: list[tuple[Ints, Floats]], reference: Floats, current: Floats) -> float | None:

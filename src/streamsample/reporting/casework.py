@@ -12,7 +12,7 @@ from streamsample.records.values import Label, pages
 from streamsample.reporting.outcomes import Outcomes
 from streamsample.transport.base import Bookmark
 
-_STEP = 20_000
+_STEP = 2000
 
 
 class Casework:
