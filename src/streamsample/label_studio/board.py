@@ -12,7 +12,7 @@ from msgspec import Struct, field
 
 from streamsample.label_studio.api import Api
 from streamsample.records import times
-from streamsample.records.values import Record
+from streamsample.records.values import Record, pages
 
 OVERLAP = times.MINUTE  # a change may become visible later than its time says
 PAGE = 100
@@ -82,8 +82,7 @@ class Board:
 
         items = {*watched, *(task.item_id for task in tasks.values())}
         others = sorted({task_id for item in items for task_id in self._task_ids.get(item, ())} - tasks.keys())
-        for start in range(0, len(others), PAGE):
-            tasks |= {task.id: task for task in self._list([], others[start : start + PAGE])}
+        tasks |= {task.id: task for page in pages(others, PAGE) for task in self._list([], page)}
         by_item = defaultdict(list)
         for _, task in sorted(tasks.items()):
             by_item[task.item_id].append(task)
