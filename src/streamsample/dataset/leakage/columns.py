@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -31,11 +32,9 @@ def telling_values(data: Dataset, kinds: dict[str, Kind], rng: np.random.Generat
     targets = data.targets[rows]
     if len(rows) - np.unique(targets, return_counts=True)[1].max() < _FEWEST_ROWS:
         return Check(name, "cannot tell", "too few rows differ in their label", "bring more rows")
+    columns = [data.frame[own].iloc[rows] for own in kinds]
     with ThreadPoolExecutor() as pool:
-        tries = {
-            own: pool.submit(_skill, data.frame[own].iloc[rows], kind, targets, data) for own, kind in kinds.items()
-        }
-    skills = {own: done.result() for own, done in tries.items()}
+        skills = dict(zip(kinds, pool.map(_skill, columns, kinds.values(), repeat(targets), repeat(data)), strict=True))
     told = {own: f'"{own}" alone removes {max(skill, 0):.1%} of the error' for own, skill in skills.items()}
     leaks = [Leak("label_in_column", own, told[own]) for own in skills if skills[own] >= _GIVES_AWAY]
     best = max(skills, key=skills.__getitem__)

@@ -107,7 +107,7 @@ def _table(rows: Rows) -> Iterator[tuple[dict[str, set[str]], Iterator[Page]]]:
             flat, page = list(map(flattened, decode(encode(step)))), {}
             for name in dict.fromkeys(chain.from_iterable(flat)):
                 page[name] = list(map(dict.get, flat, repeat(name)))
-                columns[name] |= _kinds([value for value in page[name] if value is not None], name)
+                columns[name] |= _kinds(page[name], name) - {"NoneType"}
                 if len(columns) > MAX_COLUMNS:
                     raise InputError(
                         f"the rows have more than {MAX_COLUMNS:,} different fields; write JSON Lines instead"
@@ -128,4 +128,6 @@ def _kinds(values: list[Any], name: str = "") -> set[str]:
         kinds.add(
             "empty" if not inner else "vector" if inner <= {"float", "int"} else "tags" if inner == {"str"} else "list"
         )
-    return {"time"} if name in _TIMES and kinds == {"str"} and all(map(_OWN_TIME.fullmatch, values)) else kinds
+    if name in _TIMES and kinds - {"NoneType"} == {"str"}:
+        return {"time"} if all(value is None or _OWN_TIME.fullmatch(value) for value in values) else kinds
+    return kinds
