@@ -119,7 +119,9 @@ class Export(AbstractContextManager["Export"]):
         # A key is a time that ends in Z, and then an id.
         count = self._spool.count("~" if self._closed_until is None else self._closed_until.replace("Z", "["))
         left_out["open_window"] = self._spool.count() - count
-        splitter = Splitter(self._filters.split, count, self._time_at, rules.window if rules else 0)
+        splitter = Splitter(
+            self._filters.split, count, lambda at: times.from_iso(self._spool[at].time), rules.window if rules else 0
+        )
         has_entity = False
         for row in islice(self._spool, count):
             time, own = times.from_iso(row.time), entity and text(fields.lookup(loads(row.event), entity))
@@ -137,9 +139,6 @@ class Export(AbstractContextManager["Export"]):
         if entity and count and not has_entity:
             raise InputError(f'no event has a value for "{entity}"; is that its name?')
         splitter.refuse_empty()
-
-    def _time_at(self, place: int) -> int:
-        return times.from_iso(self._spool.key_at(place).partition("Z")[0] + "Z")
 
     def manifest(self) -> dict[str, Any]:
         """It names no server, and so has no secret."""
