@@ -175,7 +175,7 @@ def test_memory_is_projected_with_the_hold_that_fits(project):
     with on_topics(project, window="90d").session() as session:
         ScriptedWorker(session, {("events", 0): events, ("labels", 0): []}).finish()
     report = project.status()
-    assert 70 < report["tasks"]["t"]["join"]["projected_bytes"] / (5000 * 270 * DAY) < 150
+    assert 25 < report["tasks"]["t"]["join"]["projected_bytes"] / (5000 * 270 * DAY) < 60
     fitting = float(next(w for w in report["warnings"] if "would fit" in w).split(" = ")[1].split()[0])
     assert 0.3 < fitting * report["tasks"]["t"]["join"]["projected_bytes"] / report["memory"]["limit"] < 0.7
 
@@ -199,7 +199,7 @@ def test_many_windows_close_in_short_steps_and_leave_nothing_behind(project, mon
     with project.session() as session:
         client, key = session.store.client, session.store.home.key
         assert client.hlen(key("join", "t", "blocks")) <= 3
-        assert client.hlen(key("join", "t", "index")) < 70
+        assert client.zcard(key("join", "t", "pages")) <= 2
 
 
 def test_the_joiner_class_gives_the_reference_outcomes_in_bounded_memory():

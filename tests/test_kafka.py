@@ -91,9 +91,9 @@ def test_a_backlog_is_read_in_step_so_that_little_is_held(project, topics, monke
     project.configure(events=SOURCE | {"topic": event_topic}, tasks={"t": {"classes": [0, 1], "feedback": feedback}})
     waiting, hold = [], JoinShard.hold
 
-    def watched(self, commit, parcels):
+    def watched(self, commit, parcel):
         waiting.append(self.shard.store.counts("held-events:t")["waiting"])
-        hold(self, commit, parcels)
+        hold(self, commit, parcel)
 
     monkeypatch.setattr(JoinShard, "hold", watched)
     assert len(project.run().outcomes("t")) == 2000

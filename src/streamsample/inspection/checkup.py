@@ -125,7 +125,8 @@ class Checkup:
             return
         # As if all were held, since a small share of a few events would say little.
         holding_all = Intake(name, config.tasks[name], feedback.model_copy(update={"hold": 1.0}), config.seed)
-        stored = stored_bytes(holding_all.events(events.batch).parcels.get(0, [])) * intake.odds(events.batch).mean()
+        stored = sum(map(stored_bytes, holding_all.events(events.batch).parcels.values()))
+        stored *= intake.odds(events.batch).mean()
         # From the middle of the times, since one straggler would stretch the whole span.
         if (span := int(np.ptp(np.quantile(events.batch.times, [0.1, 0.9])) / 0.8)) and config.events.topic:
             self._needs[name] = int(stored * intake.rules.held_for / span)

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from streamsample.joining.blocks import EventBlock
+from streamsample.joining.blocks import Block, Marks, by_block
 from streamsample.joining.intake import Intake
 from streamsample.pipeline import results
 from streamsample.pipeline.samples import StoredSample
@@ -76,22 +76,12 @@ def _in_join(session: Session, task: str, event_id: str, has_rows: bool) -> Iter
     intake = Intake(task, config.tasks[task], feedback, config.seed)
     is_held = False
     for shard in (JoinShard(shard, intake) for shard in session.store.shards):
-        blocks, marks = shard.look_up(event_id)
-        for number, block in blocks.items():
-            is_events = isinstance(block, EventBlock)
-            for row, own in enumerate(block.ids if isinstance(block, EventBlock) else block.keys):
-                if own != event_id:
-                    continue
-                time, known = block.times[row], marks[number].outcomes.get(row) if number in marks else None
-                is_closed = number in marks and row < marks[number].closed
-                is_held |= is_events
-                if not is_events:
-                    yield f"a label stamped {times.iso(time)} is {known.state if known else 'waiting for its event'}"
-                elif known or is_closed:
-                    yield f"the event of {times.iso(time)} is held, and {known.state if known else 'closed empty'}"
-                else:
-                    closes = times.iso(time + intake.rules.closes_after)
-                    yield f"the event of {times.iso(time)} is waiting, until the labels' clock reaches {closes}"
+        blocks, marks = shard.load(places := shard.look_up(event_id))
+        for number, rows in by_block(places).items():
+            if block := blocks.get(number):
+                lines = list(_in_block(intake, event_id, block, marks.get(number, Marks()), rows))
+                is_held |= block.has_events and bool(lines)
+                yield from lines
     for label in _rows(session, "unmatched", UnmatchedRow, event_id):
         if label.task == task:
             yield f"a label stamped {label.label_time} found no event within its reach"
@@ -100,6 +90,20 @@ def _in_join(session: Session, task: str, event_id: str, has_rows: bool) -> Iter
             yield f"not held: its draw is above hold = {feedback.hold}"
         else:
             yield "not held now, and no row: it was never read, was left out, or was let go with no label or default"
+
+
+def _in_block(intake: Intake, event_id: str, block: Block, marks: Marks, rows: list[int]) -> Iterator[str]:
+    if not block.has_events:
+        for label in (label for label in intake.codec.labels(0, block, rows) if label.key == event_id):
+            known = marks.outcomes.get(label.row)
+            yield f"a label stamped {times.iso(label.time)} is {known.state if known else 'waiting for its event'}"
+        return
+    for event in (event for event in intake.codec.events(0, block, rows) if event.id == event_id):
+        if (known := marks.outcomes.get(event.row)) or event.row < marks.closed:
+            yield f"the event of {times.iso(event.time)} is held, and {known.state if known else 'closed empty'}"
+        else:
+            closes = times.iso(event.time + intake.rules.closes_after)
+            yield f"the event of {times.iso(event.time)} is waiting, until the labels' clock reaches {closes}"
 
 
 def _about_row(row: LabelledRow) -> str:

@@ -1,41 +1,47 @@
 """The unit in which events and labels wait: a few kilobytes, compressed, in time order."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
 
 import msgspec
+import numpy as np
 import zstandard
 from msgspec import Struct
 
-from streamsample.joining.rules import Outcome
-from streamsample.records.values import Label
+from streamsample.joining.rules import Evidence, Outcome
+from streamsample.records.values import Ints
 
 # Each agenda lists blocks by when they next need a visit, on a clock of its own.
 Agenda = Literal["closing", "covering", "retiring"]
 AGENDAS: tuple[Agenda, ...] = ("closing", "covering", "retiring")
+ROWS = 64  # at most; a record's place is its block's number times this, plus its row
 
 
-class EventBlock(Struct, array_like=True, tag=0, gc=False):
-    keys: list[str]
-    times: list[int]
-    payloads: Sequence[bytes]
-    probabilities: list[float]
-    own_ids: list[str] | None  # only where they differ from the keys
+class HeldEvent(Struct, gc=False):
+    number: int  # of its block
+    row: int
+    time: int
+    key: str
+    payload: bytes
+    probability: float
+    id: str
+
+
+class HeldLabel(Evidence, gc=False):
+    number: int
+    row: int
+    key: str
+    payload: bytes
+
+
+class Block(Struct, array_like=True, gc=False):
+    has_events: bool
+    stamps: bytes  # apart from the body, since a window that closes without a row needs only these
+    body: bytes  # keys and payloads; then probabilities and any ids that are not the keys, or values and digests
 
     @property
-    def ids(self) -> list[str]:
-        return self.own_ids or self.keys
-
-
-class LabelBlock(Struct, array_like=True, tag=1, gc=False):
-    keys: list[str]
-    times: list[int]
-    payloads: Sequence[bytes]
-    values: list[Label | None]
-    digests: list[int]
-
-
-Block = EventBlock | LabelBlock
+    def times(self) -> Sequence[int]:
+        return memoryview(self.stamps).cast("q")
 
 
 class Marks(Struct, array_like=True, gc=False):
@@ -45,18 +51,14 @@ class Marks(Struct, array_like=True, gc=False):
     outcomes: dict[int, Outcome] = {}
 
 
-class Parcel(Struct, gc=False):
-    """A block ready to be stored."""
-
-    data: bytes
-    agenda: Agenda
-    due: int
-    listed_under: bytes  # index keys, end to end
-    looks_for: bytes  # index keys whose blocks it wakes
-    wakes_itself: bool
+def by_block(places: Ints) -> dict[int, list[int]]:
+    """The rows of each block, from places that are in order."""
+    numbers, starts = np.unique(places // ROWS, return_index=True)
+    rows, edges = (places % ROWS).tolist(), [*starts.tolist(), len(places)]
+    return {number: rows[edges[at] : edges[at + 1]] for at, number in enumerate(numbers.tolist())}
 
 
-_decode = msgspec.msgpack.Decoder(Block).decode
+decode_block = msgspec.msgpack.Decoder(Block).decode
 decode_marks = msgspec.msgpack.Decoder(Marks).decode
 
 
@@ -64,12 +66,26 @@ class Codec:
     """Not to be shared between threads."""
 
     def __init__(self) -> None:
-        self._compress = zstandard.ZstdCompressor(level=1).compress
+        # On a few kilobytes of JSON, these are both quicker and tighter than level 1.
+        options = zstandard.ZstdCompressionParameters(strategy=zstandard.STRATEGY_FAST, min_match=7, hash_log=10)
+        self._compress = zstandard.ZstdCompressor(compression_params=options).compress
         self._decompress = zstandard.ZstdDecompressor().decompress
 
-    def pack(self, block: Block) -> bytes:
-        return self._compress(msgspec.msgpack.encode(block))
+    def cut(self, has_events: bool, times: Ints, columns: Sequence[Sequence[Any]], rows: int) -> list[Block]:
+        parts = [slice(start, start + rows) for start in range(0, len(times), rows)]
+        bodies = map(msgspec.msgpack.encode, zip(*(map(column.__getitem__, parts) for column in columns), strict=True))
+        return [
+            Block(has_events, times[part].tobytes(), self._compress(body))
+            for part, body in zip(parts, bodies, strict=True)
+        ]
 
-    def unpack(self, data: bytes) -> Block:
-        block: Block = _decode(self._decompress(data))
-        return block
+    def events(self, number: int, block: Block, rows: Iterable[int]) -> list[HeldEvent]:
+        (keys, payloads, odds, ids), times = self._columns(block), block.times
+        return [HeldEvent(number, at, times[at], keys[at], payloads[at], odds[at], (ids or keys)[at]) for at in rows]
+
+    def labels(self, number: int, block: Block, rows: Iterable[int]) -> list[HeldLabel]:
+        (keys, payloads, values, digests), times = self._columns(block), block.times
+        return [HeldLabel(times[at], digests[at], values[at], number, at, keys[at], payloads[at]) for at in rows]
+
+    def _columns(self, block: Block) -> Any:
+        return msgspec.msgpack.decode(self._decompress(block.body))

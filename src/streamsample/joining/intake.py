@@ -1,35 +1,42 @@
 """Decides which events and labels wait, and packs them for their shards."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamsample.config.tasks import Feedback, Task
-from streamsample.joining.blocks import Block, Codec, EventBlock, LabelBlock, Parcel
+from streamsample.joining.blocks import ROWS, Agenda, Block, Codec
+from streamsample.joining.index import Listings, joined, listings
 from streamsample.joining.rules import Rules
 from streamsample.records.batch import Batch, compound
 from streamsample.records.feedback import DIGEST_KEY, LABEL_KEY
-from streamsample.records.values import Floats, Hashes, Ints, digests, numbers
+from streamsample.records.values import Floats, Hashes, Ints, digests, numbers, picked
 from streamsample.sampling.hashing import salt, uniforms
 
-KEY_BYTES = 6  # a collision only wakes blocks needlessly: settling compares the keys themselves
-BLOCK_BYTES = 8192  # one label costs the unpacking of one block
-BLOCK_ROWS = 64
-_BY_ID, _EVENTS_BY_KEY, _LABELS_BY_KEY = range(3)
+BLOCK_BYTES = 10_000  # one label costs the unpacking of one block
+_EVENTS, _LABELS = np.uint64(1), np.uint64(2)  # added to a key that many events may share
 
-IndexKeys = NDArray[np.uint8]  # a row of them per record
+
+@dataclass(frozen=True, slots=True)
+class Parcel:
+    """One batch's blocks for one shard. Places count from its first block."""
+
+    size: int
+    blocks: list[Block]
+    agenda: Agenda
+    dues: list[int]
+    listed: Listings
+    sought: Listings  # the keys that its records look for
 
 
 @dataclass(slots=True)
 class Packed:
     counts: Counter[str]  # of the records that were not packed
-    parcels: dict[int, list[Parcel]] = field(default_factory=dict)  # by shard
-    held: Counter[int] = field(default_factory=Counter)  # by shard
-    example_keys: list[str] = field(default_factory=list)
+    parcels: dict[int, Parcel] = field(default_factory=dict)  # by shard
+    example_keys: Sequence[str] = ()
     traffic: Ints | None = None  # the times of all the task's events, held or not
 
 
@@ -40,39 +47,25 @@ class Intake:
         self._salt = salt(seed, f"hold/{name}")
 
     def events(self, batch: Batch) -> Packed:
-        wanted = batch.where(self._task.where)
+        wanted, on = batch.where(self._task.where), self._feedback.on
         keyed, keys = wanted, wanted.ids
-        if self._feedback.on:
-            found = compound(wanted.records, self._feedback.on)
-            keyed, keys = (
-                wanted.keep(np.array(list(map(bool, found)), np.bool_)),
-                [key for key in found if key],
-            )
-        probabilities = self.odds(keyed)
-        hashed = digests(keys) if self._feedback.on else keyed.digests
+        if on:
+            found = compound(wanted.records, on)
+            keyed, keys = wanted.keep(np.array(list(map(bool, found)), np.bool_)), [key for key in found if key]
+        probabilities, hashed = self.odds(keyed), digests(keys) if on else keyed.digests
         held = np.flatnonzero(self._draws(hashed) < probabilities)
         counts = Counter(filtered=len(batch) - len(wanted), no_key=len(wanted) - len(keyed))
-        packed = Packed(counts + Counter(not_held=len(keyed) - len(held)), example_keys=keys[:3], traffic=wanted.times)
-        for shard, rows in self._by_shard(keyed.times, hashed, held):
-            take = _taker(rows, len(keys))
-            ids = take(keyed.ids) if self._feedback.on else None
-            whole = EventBlock(
-                take(keys), keyed.times[rows].tolist(), take(keyed.payloads), probabilities[rows].tolist(), ids
-            )
-            self._cut(packed, shard, whole, hashed[rows], keyed.digests[rows])
-        return packed
+        columns = keys, keyed.payloads, probabilities.tolist(), keyed.ids if on else []
+        parcels = self._parcels(True, keyed, hashed, held, columns)
+        return Packed(counts + Counter(not_held=len(keyed) - len(held)), parcels, keys[:3], wanted.times)
 
     def labels(self, batch: Batch) -> Packed:
         # With hold_by, only the event can tell whether it was held.
         bar = 1.0 if self._feedback.hold_by else self._feedback.hold
         held = np.flatnonzero(self._draws(batch.digests) < bar)
-        packed = Packed(+Counter(not_held=len(batch) - len(held)), example_keys=batch.ids[:3])
-        columns = batch.payloads, batch.column(LABEL_KEY), batch.column(DIGEST_KEY)
-        for shard, rows in self._by_shard(batch.times, batch.digests, held):
-            take = _taker(rows, len(batch))
-            whole = LabelBlock(take(batch.ids), batch.times[rows].tolist(), *map(take, columns))
-            self._cut(packed, shard, whole, batch.digests[rows], batch.digests[rows])
-        return packed
+        columns = batch.ids, batch.payloads, batch.column(LABEL_KEY), batch.column(DIGEST_KEY)
+        parcels = self._parcels(False, batch, batch.digests, held, columns)
+        return Packed(+Counter(not_held=len(batch) - len(held)), parcels, batch.ids[:3])
 
     def odds(self, batch: Batch) -> Floats:
         """Each event's chance of being held."""
@@ -83,68 +76,40 @@ class Intake:
         """Whether an event with each key would have been held, whatever its fields."""
         return cast(list[bool], (self._draws(digests(keys)) < self._feedback.hold).tolist())
 
-    def index_keys(self, block: Block) -> bytes:
-        """The keys that the index lists the block under."""
-        hashed = digests(block.keys)
-        own = digests(block.own_ids) if isinstance(block, EventBlock) and block.own_ids else hashed
-        return _distinct(self._listings(block, hashed, own)[0].tobytes())
-
-    def id_keys(self, ids: Sequence[str]) -> bytes:
-        return _index_keys((digests(ids), _BY_ID)).tobytes()
-
     def _draws(self, hashed: Hashes) -> Floats:
         return np.zeros(len(hashed)) if self._feedback.hold == 1 else uniforms(hashed, self._salt)
 
-    def _by_shard(self, times: Ints, hashed: Hashes, rows: Ints) -> Iterator[tuple[int, Ints]]:
-        rows = rows[np.argsort(times[rows], kind="stable")]
-        homes = (hashed[rows] >> np.uint64(48)) % np.uint64(self._shards)  # the bits that no index key has
-        for shard in np.unique(homes).tolist():
-            yield shard, rows[homes == shard]
+    def _parcels(
+        self, has_events: bool, batch: Batch, keys: Hashes, held: Ints, columns: Sequence[Sequence[Any]]
+    ) -> dict[int, Parcel]:
+        held = held[np.argsort(batch.times[held], kind="stable")]
+        homes = (keys[held] >> np.uint64(48)) % np.uint64(self._shards)  # bits that the index does not use
+        parcels = {}
+        for shard in np.flatnonzero(np.bincount(homes.astype(np.int64))).tolist():
+            rows = held[homes == shard]
+            own = [column and picked(column, rows) for column in columns]
+            parcels[shard] = self._parcel(has_events, batch.times[rows], keys[rows], batch.digests[rows], own)
+        return parcels
 
-    def _listings(self, block: Block, keys: Hashes, ids: Hashes) -> tuple[IndexKeys, IndexKeys | None]:
-        """Per row, the index keys to be listed under, and those to look for if they are others."""
+    def _parcel(
+        self, has_events: bool, times: Ints, keys: Hashes, ids: Hashes, columns: Sequence[Sequence[Any]]
+    ) -> Parcel:
+        rules, count = self.rules, len(times)
+        step = max(1, min(ROWS, BLOCK_BYTES * count // sum(map(len, columns[1]))))
+        blocks, rows = np.divmod(np.arange(count), step)
+        ends = times.take(blocks * step + step - 1, mode="clip")
+        until = ends + (rules.held_for if has_events else rules.early + rules.held_for)
+
+        def under(*hashes: Hashes) -> Listings:
+            return joined(listings(own, blocks * ROWS + rows, until) for own in hashes)
+
+        # Listed apart from their labels, the events that share a key do not wake each other.
         if not self._feedback.on:
-            return _index_keys((keys, _BY_ID)), None
-        # Many events may share a key. Listed apart from its labels, they do not wake each other.
-        events, labels = (keys, _EVENTS_BY_KEY), (keys, _LABELS_BY_KEY)
-        if isinstance(block, LabelBlock):
-            return _index_keys(labels), _index_keys(labels, events)
-        return _index_keys((ids, _BY_ID), events), _index_keys((ids, _BY_ID), labels)
-
-    def _cut(self, packed: Packed, shard: int, whole: Block, keys: Hashes, ids: Hashes) -> None:
-        count, rules = len(whole.keys), self.rules
-        listed, sought = self._listings(whole, keys, ids)
-        step = max(1, min(BLOCK_ROWS, BLOCK_BYTES * count // sum(map(len, whole.payloads))))
-        has_repeats = sought is not None or not np.diff(np.sort(keys << np.uint64(64 - 8 * KEY_BYTES))).all()
-        packed.held[shard] = count
-        parcels = packed.parcels[shard] = []
-        for start in range(0, count, step):
-            part = slice(start, start + step)
-            listed_under = _distinct(listed[part].tobytes()) if has_repeats else listed[part].tobytes()
-            looks_for = listed_under if sought is None else _distinct(sought[part].tobytes())
-            shared = whole.keys[part], whole.times[part], whole.payloads[part]
-            if isinstance(whole, EventBlock):
-                events = EventBlock(*shared, whole.probabilities[part], whole.own_ids and whole.own_ids[part])
-                repeats = has_repeats and len(set(events.ids)) < len(events.ids)
-                due = whole.times[start] + rules.closes_after
-                parcels.append(Parcel(self.codec.pack(events), "closing", due, listed_under, looks_for, repeats))
-            else:
-                data = self.codec.pack(LabelBlock(*shared, whole.values[part], whole.digests[part]))
-                due = whole.times[start] + rules.unmatched_after
-                parcels.append(Parcel(data, "retiring", due, listed_under, looks_for, False))
-
-
-def _taker(rows: Ints, count: int) -> Callable[[Sequence[Any]], list[Any]]:
-    if np.array_equal(rows, np.arange(count)):
-        return list
-    places = rows.tolist()
-    return lambda column: [column[row] for row in places]
-
-
-def _index_keys(*spaces: tuple[Hashes, int]) -> IndexKeys:
-    columns = [(hashed + np.uint64(space)).astype("<u8").view(np.uint8).reshape(-1, 8) for hashed, space in spaces]
-    return np.hstack([column[:, :KEY_BYTES] for column in columns])
-
-
-def _distinct(keys: bytes) -> bytes:
-    return b"".join(set(np.frombuffer(keys, f"V{KEY_BYTES}").tolist()))
+            listed = sought = under(keys)
+        elif has_events:
+            listed, sought = under(ids, keys + _EVENTS), under(ids, keys + _LABELS)
+        else:
+            listed, sought = under(keys + _LABELS), under(keys + _LABELS, keys + _EVENTS)
+        dues = (times[::step] + (rules.closes_after if has_events else rules.unmatched_after)).tolist()
+        packed = self.codec.cut(has_events, times, columns, step)
+        return Parcel(count, packed, "closing" if has_events else "retiring", dues, listed, sought)

@@ -1,7 +1,7 @@
 """A join in memory."""
 
 import heapq
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,7 +10,8 @@ from streamsample.config.sources import Reading
 from streamsample.config.tasks import Task
 from streamsample.joining.blocks import AGENDAS, Agenda, Block, Marks
 from streamsample.joining.clocks import NEVER, Clocks
-from streamsample.joining.intake import KEY_BYTES, Intake, Packed
+from streamsample.joining.index import NO_LISTINGS, Index, Listings, shifted
+from streamsample.joining.intake import Intake, Packed
 from streamsample.joining.rules import WAITING
 from streamsample.joining.settlement import Settlement
 from streamsample.records.decoder import NO_TIME, Decoder, in_memory
@@ -59,7 +60,7 @@ class Joiner:
         self._forgotten, self._stored = NEVER, 0
         self._blocks: dict[int, Block] = {}
         self._marks: dict[int, Marks] = {}
-        self._index: dict[bytes, set[int]] = defaultdict(set)
+        self._index = Index()
         self._agendas: dict[Agenda, list[tuple[int, int]]] = {agenda: [] for agenda in AGENDAS}
         self._counts: dict[str, Counter[str]] = {"events": Counter(), "labels": Counter()}
 
@@ -84,26 +85,25 @@ class Joiner:
     def complete_until(self, time: object) -> list[Record]:
         """Declare that every label up to this time has been added, which closes the windows that end by then."""
         self._clocks.complete = read_instant("time", time) or self._clocks.complete
-        return self._settle({})
+        return self._settle()
 
     def _hold(self, packed: Packed, counts: Counter[str]) -> list[Record]:
-        counts.update(packed.counts + Counter({WAITING: packed.held[0]}))
-        woken: dict[int, set[int]] = {}
-        for parcel in packed.parcels.get(0, ()):
-            number = self._stored = self._stored + 1
-            self._blocks[number] = self._intake.codec.unpack(parcel.data)
-            others = {other for key in _split(parcel.looks_for) for other in self._index.get(key, ())}
-            if others or parcel.wakes_itself:
-                woken[number] = others
-            for key in _split(parcel.listed_under):
-                self._index[key].add(number)
-            heapq.heappush(self._agendas[parcel.agenda], (parcel.due, number))
-        return self._settle(woken)
+        counts.update(packed.counts)
+        if not (parcel := packed.parcels.get(0)):
+            return self._settle()
+        counts[WAITING] += parcel.size
+        first, self._stored = self._stored, self._stored + len(parcel.blocks)
+        self._blocks.update(enumerate(parcel.blocks, first))
+        for number, due in enumerate(parcel.dues, first):
+            heapq.heappush(self._agendas[parcel.agenda], (due, number))
+        return self._settle(shifted(parcel.listed, first), shifted(parcel.sought, first))
 
-    def _settle(self, woken: Mapping[int, set[int]]) -> list[Record]:
+    def _settle(self, listed: Listings = NO_LISTINGS, sought: Listings = NO_LISTINGS) -> list[Record]:
         step = Settlement(self._intake, self._blocks, self._marks, self._clocks, self._forgotten)
-        step.wake(woken.keys(), set().union(*woken.values()))
-        for agenda, reading in self._clocks.readings(self._intake.rules.grace).items():
+        step.wake(self._index.meetings(listed, sought))
+        self._index.add(step.worth_listing(listed))
+        readings = self._clocks.readings(self._intake.rules.grace)
+        for agenda, reading in readings.items():
             heap = self._agendas[agenda]
             while heap and heap[0][0] <= reading:
                 if (number := heapq.heappop(heap)[1]) in self._blocks:
@@ -116,15 +116,7 @@ class Joiner:
         for (agenda, number), due in step.dues.items():
             if due is not None:
                 heapq.heappush(self._agendas[agenda], (due, number))
-        for number, keys in step.unlistings().items():
-            for key in _split(keys):
-                self._index[key].discard(number)
-                if not self._index[key]:
-                    del self._index[key]
+        self._index.expire(readings["retiring"])
         for number in step.retired:
             del self._blocks[number], self._marks[number]
         return as_dicts(step.rows)
-
-
-def _split(keys: bytes) -> list[bytes]:
-    return [keys[at : at + KEY_BYTES] for at in range(0, len(keys), KEY_BYTES)]

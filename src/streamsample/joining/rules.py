@@ -1,8 +1,8 @@
 """An outcome is a pure function of the event's time, the set of its labels and the window."""
 
 import math
-from collections.abc import Iterable
-from typing import NamedTuple, cast
+from collections.abc import Sequence
+from typing import cast
 
 from msgspec import Struct
 
@@ -22,12 +22,19 @@ MATCHED, UNMATCHED, NOT_HELD = "matched", "unmatched", "not_held"
 _HISTORY = 100
 
 
-class Evidence(NamedTuple):
-    """One label. Two are the same if their time and record are."""
+class Evidence(Struct, gc=False):
+    """One label."""
 
     time: int
-    digest: int
+    digest: int  # of its record
     value: Label | None  # None stands for the delay
+
+
+def distinct(labels: Sequence[Evidence]) -> Sequence[Evidence]:
+    """In time order. Two labels are the same if their time and record are."""
+    if len(labels) == 1:
+        return labels
+    return sorted({(one.time, one.digest, one.value): one for one in labels}.values(), key=lambda one: one.time)
 
 
 class Outcome(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
@@ -47,6 +54,7 @@ class Rules:
         usual_early = window if feedback.is_row_ordered() else min(window // 10, MINUTE)
         self.early = usual_early if feedback.early is None else feedback.early
         self.default = feedback.default
+        self.reach = window + self.late  # a label belongs to an event from `early` before it until this long after
         self.closes_after = window + self.grace
         # A late label may itself be out of order by `late`.
         self.held_for = window + max(2 * self.late, self.late + self.grace)
@@ -54,29 +62,27 @@ class Rules:
         self._combine = feedback.combine
         self._order = {name: place for place, name in enumerate(task.classes or ())}
 
-    def reach(self, event_time: int) -> tuple[int, int]:
-        """The earliest and the latest time of a label that belongs to the event."""
-        return event_time - self.early, event_time + self.window + self.late
-
-    def judge(self, event_time: int, labels: Iterable[Evidence]) -> Outcome:
+    def judge(self, event_time: int, labels: Sequence[Evidence]) -> Outcome:
         """`labels` are distinct, within reach, and at least one."""
-        seen = sorted(
-            ((time, max(0, time - event_time) / SECOND if value is None else value) for time, _, value in labels),
-            key=lambda label: (label[0], self._rank(label[1])),
-        )
-        on_time = [label for label in seen if label[0] <= event_time + self.window]
-        counted = on_time or seen
+        seen = [
+            (one.time, max(0, one.time - event_time) / SECOND if one.value is None else one.value) for one in labels
+        ]
+        if has_several := len(seen) > 1:
+            seen.sort(key=lambda label: (label[0], self._rank(label[1])))
+        end = event_time + self.window
         if self._combine == "first":
             time, value = seen[0]
         elif self._combine == "last":  # a correction counts even after the window
             time, value = seen[-1]
-        elif self._combine == "max":
-            time, value = max(counted, key=lambda label: self._rank(label[1]))
         else:
-            time, value = counted[-1][0], math.fsum(cast(float, value) for _, value in counted)
-        return Outcome(
-            OBSERVED if on_time else LATE, value, len(seen), time, tuple(seen[:_HISTORY] if seen[1:] else ())
-        )
+            time, value = self._gathered([label for label in seen if label[0] <= end] or seen)
+        history = tuple(seen[:_HISTORY]) if has_several else ()
+        return Outcome(OBSERVED if seen[0][0] <= end else LATE, value, len(seen), time, history)
+
+    def _gathered(self, counted: list[tuple[int, Label]]) -> tuple[int, Label]:
+        if self._combine == "max":
+            return max(counted, key=lambda label: self._rank(label[1]))
+        return counted[-1][0], math.fsum(cast(float, value) for _, value in counted)
 
     def _rank(self, label: Label) -> float:
         return self._order[label] if self._order else cast(float, label)

@@ -8,7 +8,7 @@ from streamsample.config.tasks import Task
 from streamsample.learning.crowding import BANDS, BUCKETS, Crowds
 from streamsample.learning.features import Table
 from streamsample.learning.learner import Scores
-from streamsample.records.values import Floats, Ints
+from streamsample.records.values import Floats, Ints, grouped
 
 UNIFORM_SHARE = 0.1  # of the weight, so that confident mistakes still get seen
 _DOUBT = 0.005  # added to the variance that production claims; without it, an overconfident model ruins the measure
@@ -57,7 +57,7 @@ class _Shares:
         values = self._raw(values)
         if buckets is None:
             return values
-        for start in np.unique(starts).tolist():
+        for start in grouped(starts)[0]:
             if start > self._newest_round:
                 self._newest_round = start
                 self._totals *= _CARRIED_OVER

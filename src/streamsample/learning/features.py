@@ -16,7 +16,20 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from streamsample.records import fields
-from streamsample.records.values import NUMERIC_TYPES, Floats, Ints, Record, number, numbers, plain, text, texts
+from streamsample.records.shapes import Shaped
+from streamsample.records.values import (
+    NUMERIC_TYPES,
+    Floats,
+    Ints,
+    Record,
+    coded,
+    number,
+    numbers,
+    plain,
+    ranges,
+    text,
+    texts,
+)
 
 MAX_NUMBERS = 2048  # of numeric features; the commonest are kept
 TOKEN_SLOTS = 2**16
@@ -65,14 +78,11 @@ class Encoder:
         for name, rows, values in self._columns(records):
             is_category = any(fields.is_within(name, field) for field in self._categorical)
             if is_category or not (isinstance(values, np.ndarray) or set(map(type, values)) <= NUMERIC_TYPES):
-                spelled = texts(_listed(values))
-                amounts = {one: math.nan if is_category else number(one) for one in set(spelled)}
-                tokens.append(
-                    self._tokens(name, rows, spelled, words := [s for s in amounts if math.isnan(amounts[s])])
-                )
-                if len(words) == len(amounts):
-                    continue
-                values = [amounts[one] for one in spelled]
+                spellings, codes = coded(texts(_listed(values)))
+                amounts = np.array([math.nan if is_category else number(one) for one in spellings])
+                words = [one if math.isnan(amount) else None for one, amount in zip(spellings, amounts, strict=True)]
+                tokens.append(self._tokens(name, rows, words, codes))
+                values = amounts[codes]
             if (
                 usable := np.abs(found := values if isinstance(values, np.ndarray) else numbers(values)) < _LARGEST
             ).any():
@@ -100,20 +110,18 @@ class Encoder:
 
     def _columns(self, records: Sequence[Record]) -> Iterator[Column]:
         every = np.arange(len(records))
-        return chain.from_iterable(_leaves(name, every, fields.column(records, name)) for name in self._features)
+        return chain.from_iterable(_leaves(name, every, fields.as_parsed(records, name)) for name in self._features)
 
-    def _tokens(
-        self, name: str, rows: Ints, values: list[str | None], distinct: list[str | None]
-    ) -> tuple[Ints, Ints, Floats]:
-        slots: dict[str | None, list[int]] = defaultdict(list)
-        for value in distinct:
-            if value and not _reads_as_missing(value):
-                slots[value] = sorted({self._slot(f"{name}={word}") for word in _words(value)})
-        per_row = list(map(slots.__getitem__, values))
-        lengths = np.fromiter(map(len, per_row), np.int64, len(per_row))
-        flat = np.fromiter(chain.from_iterable(per_row), np.int64, int(lengths.sum()))
+    def _tokens(self, name: str, rows: Ints, distinct: list[str | None], codes: Ints) -> tuple[Ints, Ints, Floats]:
+        slots = [
+            sorted({self._slot(f"{name}={word}") for word in _words(one)}) if one and not _reads_as_missing(one) else []
+            for one in distinct
+        ]
+        own = np.fromiter(map(len, slots), np.int64, len(slots))
+        lengths = own[codes]
+        flat = np.fromiter(chain.from_iterable(slots), np.int64)[ranges(own.cumsum()[codes], lengths)]
         # Long texts are damped, so that they do not drown the other features.
-        sizes = np.where(lengths > _CATEGORY_WORDS, _TEXT * np.maximum(lengths, 1) ** -0.25, _CATEGORY)
+        sizes = np.where(own > _CATEGORY_WORDS, _TEXT * np.maximum(own, 1) ** -0.25, _CATEGORY)[codes]
         return np.repeat(rows, lengths), flat, np.repeat(sizes, lengths)
 
     def _slot(self, token: str) -> int:
@@ -140,6 +148,9 @@ def _words(value: str) -> list[str]:
 
 def _leaves(name: str, rows: Ints, values: Sequence[Any]) -> Iterator[Column]:
     """Split a column of objects and lists into columns of plain values."""
+    if isinstance(values, Shaped):
+        yield from _cells([f"{name}.{key}" for key in values.keys], rows, values.cells())
+        return
     if np.ndarray in (types := set(map(type, values))):
         values = [plain(value) if isinstance(value, np.ndarray) else value for value in values]
         types = set(map(type, values))

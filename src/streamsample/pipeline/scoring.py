@@ -17,7 +17,7 @@ from streamsample.records import times
 from streamsample.records.batch import Batch
 from streamsample.records.decoder import Decoded
 from streamsample.records.rows import QueueRow
-from streamsample.records.values import Floats, Ints, Label
+from streamsample.records.values import Floats, Ints, Label, grouped
 from streamsample.sampling.design import Draw, priority_keys
 from streamsample.sampling.gate import Gate
 from streamsample.sampling.hashing import salt
@@ -68,14 +68,14 @@ class Scoring:
         log_weights = self._weigher.log_weights(scores, confidence, starts, table)
         keys = priority_keys(batch.digests, self._salt, log_weights)
         as_items = Batch(batch.ids, batch.times, batch.records, items)
-        queue.candidates.offer(commit, self._gate, Draw(as_items, keys, log_weights, starts, [None] * len(batch)))
+        queue.candidates.offer(commit, self._gate, Draw(as_items, keys, log_weights, starts))
         self._tally(commit, np.exp(log_weights), confidence, starts)
         self._flag(commit, items, scores, starts)
 
     def _tally(self, commit: Commit, weights: Floats, confidence: Floats, starts: Ints) -> None:
-        rounds, places = np.unique(starts, return_inverse=True)
+        rounds, places = grouped(starts)
         summed = None, weights, np.nan_to_num(confidence), confidence >= 0
-        for start, *sums in zip(rounds.tolist(), *(np.bincount(places, own).tolist() for own in summed), strict=True):
+        for start, *sums in zip(rounds, *(np.bincount(places, own).tolist() for own in summed), strict=True):
             self._desk.queue.add_to_tally(commit, start, Tally(*sums))
 
     def _flag(self, commit: Commit, items: "Items", scores: Scores, starts: Ints) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from itertools import chain
 
 from streamsample.config.pipeline import Config
 from streamsample.errors import StaleCommitError
@@ -15,7 +14,7 @@ from streamsample.pipeline.teaching import Teacher
 from streamsample.records import times
 from streamsample.records.rows import FEEDBACK
 from streamsample.store import outbox
-from streamsample.store.joins import JoinShard, Work
+from streamsample.store.joins import Backlog, JoinShard, Work
 from streamsample.store.shards import Commit, Store
 
 
@@ -40,17 +39,17 @@ class Settler:
         """Returns whether more is waiting than one step takes, for this worker or for one that holds a lease."""
         behind = False
         for shard in self.shards:
-            if (work := shard.work(self._clocks)) and (claimed := shard.claim(self._clocks)):
+            backlog = shard.backlog(self._clocks)
+            if backlog and (claimed := shard.claim(self._clocks)):
                 commit, work = claimed
-                if work:
-                    self._settle(shard, work, commit)
+                self._settle(shard, work, commit)
                 with suppress(StaleCommitError):
                     commit.apply()
-            behind |= bool(work and work.is_partial)
+            behind |= backlog is Backlog.SEVERAL_STEPS
         return behind
 
     def is_idle(self) -> bool:
-        return not any(shard.work(self._clocks) for shard in self.shards)
+        return not any(shard.backlog(self._clocks) for shard in self.shards)
 
     def _clocks(self, events: Collection[Position], labels: Collection[Position]) -> Clocks:
         feedback, confirmed = self._feedback, clocks.confirmed(labels)
@@ -65,13 +64,9 @@ class Settler:
         return Clocks(clocks.source_clock(events), label_clock, since, NEVER if declared is None else declared)
 
     def _settle(self, shard: JoinShard, work: Work, commit: Commit) -> None:
-        new, earlier = (
-            [wake[0] for wake in work.wakes],
-            set(chain.from_iterable(wake[1:] for wake in work.wakes)),
-        )
-        blocks, marks = shard.load([*new, *earlier, *(number for _, number in work.due)])
+        blocks, marks = shard.load(work.places, [number for _, number in work.due])
         settled = Settlement(self.intake, blocks, marks, work.clocks, work.forgotten)
-        settled.wake(new, earlier)
+        settled.wake(work.places)
         for agenda, number in work.due:
             if number in blocks:  # if not, the lease was lost and the commit will fail
                 settled.visit(agenda, number)

@@ -67,9 +67,9 @@ class Holding:
         for number, track in enumerate(self.tracks):
             if (commit := commits.get(track)) is None:
                 continue
-            if number in packed.parcels:
-                self._shards[track].hold(commit, packed.parcels[number])
-                commit.count(track.stage, {WAITING: packed.held[number]})
+            if parcel := packed.parcels.get(number):
+                self._shards[track].hold(commit, parcel)
+                commit.count(track.stage, {WAITING: parcel.size})
             if number == 0:
                 commit.count(track.stage, packed.counts)
                 if packed.traffic is not None:

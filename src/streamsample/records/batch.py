@@ -9,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from streamsample.records import fields
-from streamsample.records.values import Hashes, Ints, Mask, Record, digests, texts
+from streamsample.records.shapes import Shaped
+from streamsample.records.values import Hashes, Ints, Mask, Record, digests, picked, texts
 
 MAX_ID_LENGTH = 1000
 
@@ -50,9 +51,9 @@ class Chunk:
 class Batch:
     """Events or labels, column by column. `records` may hold only the fields in use; `payloads` are whole."""
 
-    ids: list[str]
+    ids: Sequence[str]
     times: Ints
-    records: list[Record]
+    records: Sequence[Record]
     payloads: Sequence[bytes]
 
     @classmethod
@@ -77,13 +78,9 @@ class Batch:
     def keep(self, mask: Mask) -> "Batch":
         if mask.all():
             return self
-        rows = np.flatnonzero(mask).tolist()
-        return Batch(
-            [self.ids[row] for row in rows],
-            self.times[mask],
-            [self.records[row] for row in rows],
-            [self.payloads[row] for row in rows],
-        )
+        rows = np.flatnonzero(mask)
+        records = self.records.take(rows) if isinstance(self.records, Shaped) else picked(self.records, rows)
+        return Batch(picked(self.ids, rows), self.times[rows], records, picked(self.payloads, rows))
 
     def where(self, wanted: Mapping[str, frozenset[str]]) -> "Batch":
         return self.keep(fields.matching(self.records, wanted)) if wanted else self

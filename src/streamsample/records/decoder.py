@@ -18,7 +18,7 @@ from streamsample.records.values import Ints, Mask, Record, is_blank, plain, sho
 
 NO_TIME = np.iinfo(np.int64).min
 MAX_EXPLODED_BYTES = 16 * MAX_BYTES
-_BYTES_PER_EVENT = 200  # so that tiny events count too
+_BYTES_PER_EVENT = 1500  # so that a batch of tiny events is bounded too
 MAX_QUOTED_BYTES = 100_000
 
 # A record takes the highest outcome among its events; only an exploded record has several.
@@ -46,7 +46,8 @@ class Draft:
 
     def __init__(self, chunk: Chunk) -> None:
         self.chunk = chunk
-        self.records: list[Record] = []
+        self.records: Sequence[Record] = []
+        self.meanings: Sequence[Record] | None = None  # what the batch gets in place of the records
         self.payloads: Sequence[bytes] = []
         self.origins: Ints = np.arange(len(chunk.values))
         self.outcomes = np.full(len(chunk.values), EMPTY)
@@ -109,7 +110,7 @@ class Decoder:
         clock_times = np.full(len(chunk.values), NO_TIME)
         np.maximum.at(clock_times, draft.origins, moments)
         clock_times[list(draft.reasons)] = NO_TIME
-        batch = Batch(ids, moments, draft.records, draft.payloads)
+        batch = Batch(ids, moments, draft.meanings or draft.records, draft.payloads)
         tally = np.bincount(draft.outcomes, minlength=len(OUTCOMES)).tolist()
         return Decoded(
             batch.keep(wanted & (draft.outcomes[draft.origins] == ACCEPTED)),
@@ -129,7 +130,7 @@ class Decoder:
         if parsed is not None and not self._rewrites:
             draft.records, draft.payloads = parsed, values
             return draft
-        payloads, origins, size = [], [], 0
+        records, payloads, origins, size = [], [], [], 0
         for index, value in enumerate(values):
             if bounded and size > MAX_EXPLODED_BYTES:
                 raise OversizedError(index)
@@ -139,13 +140,13 @@ class Decoder:
             try:
                 whole = (parsed[index], value) if parsed else parse(value)
                 for event, payload in self._rewrite(whole[0]) if self._rewrites else [whole]:
-                    draft.records.append(event)
+                    records.append(event)
                     payloads.append(payload)
                     origins.append(index)
                     size += len(payload) + _BYTES_PER_EVENT
             except RecordError as error:
                 draft.reasons[index] = str(error)
-        draft.payloads, draft.origins = payloads, np.array(origins, np.int64)
+        draft.records, draft.payloads, draft.origins = records, payloads, np.array(origins, np.int64)
         return draft
 
     def _unframed(self, draft: Draft) -> list[bytes | None]:

@@ -1,6 +1,7 @@
 """Decodes a task's natural labels."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -10,56 +11,67 @@ from streamsample.errors import RecordError
 from streamsample.records import fields
 from streamsample.records.decoder import BLANK, Decoder, Draft
 from streamsample.records.labels import LabelReader
-from streamsample.records.values import Label, Mask, Record, is_blank, shown
+from streamsample.records.parsing import loads
+from streamsample.records.values import Label, Mask, is_blank, shown
 
 LABEL_KEY, DIGEST_KEY = "@label", "@digest"
 
 
+class _BlankError(Exception):
+    """A row that says "no label yet"."""
+
+
 class FeedbackDecoder(Decoder):
-    """Leaves each record's label under LABEL_KEY: None where it is the delay, which needs the event."""
+    """A batch's records have just the label, under LABEL_KEY, and a digest. The label is None where it is
+    the delay, which needs the event."""
 
     def __init__(self, name: str, task: Task, feedback: Feedback, among_events: bool = False) -> None:
         super().__init__(name, feedback, ())
         self._task, self._feedback = task, feedback
         self._among_events = among_events
         self._read = LabelReader(task.classes)
+        self._read_again = lru_cache(1024, typed=True)(self._read)
 
     def _interpret(self, draft: Draft, wanted: Mask) -> Mask:
-        blank = np.zeros_like(wanted)
-        places = draft.places()
-        digest = lru_cache(1)(xxh3_64_intdigest)  # an exploded record comes up once per element
+        blank, count, feedback = np.zeros_like(wanted), len(wanted), self._feedback
+        values = fields.column(draft.records, feedback.label) if feedback.label else [None] * count
+        untimed = list(map(is_blank, fields.column(draft.records, feedback.time))) if feedback.time else [False] * count
+        labels: list[Label | None] = [None] * count
         for event in np.flatnonzero(wanted).tolist():
-            # Of the record as it came, so that `drop` has no say in which labels are the same.
-            raw = draft.chunk.values[draft.origins[event]] or b""
-            draft.records[event][DIGEST_KEY] = digest(raw) ^ places.item(event)
             try:
-                blank[event] = not self._label(draft.records[event])
+                labels[event] = self._label(values[event], untimed[event], draft.payloads[event])
+            except _BlankError:
+                blank[event] = True
             except RecordError as error:
                 draft.reject(event, str(error))
+        # Of the record as it came, so that `drop` has no say in which labels are the same.
+        whole = np.array([xxh3_64_intdigest(value or b"") for value in draft.chunk.values], np.uint64)
+        own = (whole[draft.origins] ^ draft.places().astype(np.uint64)).tolist()
+        draft.meanings = [{LABEL_KEY: label, DIGEST_KEY: digest} for label, digest in zip(labels, own, strict=True)]
         draft.note(blank, BLANK)
         return wanted & ~blank
 
-    def _label(self, record: Record) -> bool:
-        """Store the record's label; False if it is a row that says "no label yet"."""
+    def _label(self, value: Any, is_untimed: bool, payload: bytes) -> Label | None:
         field, time = self._feedback.label, self._feedback.time
-        untimed = time is not None and is_blank(fields.lookup(record, time))
         if field is None or field == DELAY:
-            record[LABEL_KEY] = None if field else self._task.positive
-            return not (time and untimed and self._is_deliberately_blank(record, time))
-        value = fields.lookup(record, field)
+            if time and is_untimed and self._is_deliberately_blank(payload, time):
+                raise _BlankError
+            return None if field else self._task.positive
         if is_blank(value):
-            if untimed or self._is_deliberately_blank(record, field):
-                return False
+            if is_untimed or self._is_deliberately_blank(payload, field):
+                raise _BlankError
             raise RecordError(f'the label field "{field}" is missing')
         try:
-            label = record[LABEL_KEY] = self._read(value)
+            label = self._read_again(value) if self._task.classes and isinstance(value, Label) else self._read(value)
         except RecordError as error:
             raise RecordError(f"{field} = {shown(value)} {error}") from None
-        return not (untimed and self._means_nothing_happened(label))
+        if is_untimed and self._means_nothing_happened(label):
+            raise _BlankError
+        return label
 
-    def _is_deliberately_blank(self, record: Record, field: str) -> bool:
+    def _is_deliberately_blank(self, payload: bytes, field: str) -> bool:
         """A source of labels alone that lacks the field altogether is more likely misconfigured."""
-        return self._among_events or fields.holder(record, field) is not None
+        return self._among_events or fields.holder(loads(payload), field) is not None
 
     def _means_nothing_happened(self, label: Label) -> bool:
         task = self._task

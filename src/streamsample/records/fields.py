@@ -1,12 +1,14 @@
 """A field is a key as it stands or, failing that, a dotted path."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, reduce
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
+from streamsample.records.shapes import Shaped
 from streamsample.records.values import Mask, Record, texts
 
 
@@ -41,18 +43,27 @@ def lookup(record: Record, field: str) -> Any:
 
 
 def column(records: Sequence[Record], field: str) -> list[Any]:
-    values: list[Any] = list(map(dict.get, records, repeat(field)))
+    values = as_parsed(records, field)
+    return values if isinstance(values, list) else list(values)
+
+
+def as_parsed(records: Sequence[Record], field: str) -> Sequence[Any]:
+    """The field's values; objects among them may still be `Shaped`."""
+    values = records.under(field) if isinstance(records, Shaped) else list(map(dict.get, records, repeat(field)))
     if "." not in field:
         return values
     if values.count(None) == len(values):
-        try:
-            values = list(records)
-            for key in field.split("."):
-                values = [value[key] for value in values]
-            return values
-        except (KeyError, TypeError):
-            pass
+        with suppress(KeyError, TypeError):
+            return reduce(_below, field.split("."), records)
     return [lookup(record, field) for record in records]
+
+
+def _below(objects: Sequence[Any], key: str) -> Sequence[Any]:
+    if not isinstance(objects, Shaped):
+        return [one[key] for one in objects]
+    if key not in objects.keys:
+        raise KeyError(key)
+    return objects.under(key)
 
 
 def flattened(table: Mapping[str, Any], prefix: str = "") -> Record:

@@ -3,13 +3,15 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import accumulate
-from typing import Any, TypedDict
+from typing import Any
 
 import msgspec
 
 from streamsample.errors import RecordError
 from streamsample.records.fields import top_keys
+from streamsample.records.shapes import parse_shaped
 from streamsample.records.values import Record
 
 MAX_BYTES = 1_000_000  # leaves room for a row's own fields in Kafka's default message size
@@ -32,6 +34,8 @@ _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _NOT_OPENERS = bytes(set(range(256)) - set(b"[{\0"))
 _TOO_MANY_OPENERS = b"[" * (MAX_DEPTH + 1)
+_MAX_SHAPED_KEYS = 1000
+_decode_whole = msgspec.json.Decoder(dict).decode
 
 
 def loads(value: bytes | msgspec.Raw) -> Any:
@@ -87,13 +91,9 @@ class BatchParser:
     """The fast path: parses a batch with nothing odd in it, building only the fields in use."""
 
     def __init__(self, fields: Iterable[str] | None) -> None:
-        shape: Any = dict
-        if fields is not None:
-            keys = {key: Any for field in fields for key in top_keys(field)}
-            shape = TypedDict("shape", keys, total=False)  # type: ignore[misc, no-redef]
-        self._decode = msgspec.json.Decoder(shape).decode
+        self._keys = None if fields is None else sorted({key for field in fields for key in top_keys(field)})
 
-    def parse(self, values: Sequence[Any]) -> list[Record] | None:
+    def parse(self, values: Sequence[Any]) -> Sequence[Record] | None:
         """None if any value needs a closer look."""
         try:
             joined = b"\0".join(values)
@@ -105,6 +105,15 @@ class BatchParser:
             ):
                 return None
             joined.decode()  # the decoder does not check the text that it skips
-            return list(map(self._decode, values))
+            if self._keys is None or not values:
+                return list(map(_decode_whole, values))
+            first = _decode_whole(values[0])
+            with suppress(ValueError, msgspec.ValidationError):  # most streams have the same keys in every object
+                return parse_shaped(tuple((key, _inner_keys(first.get(key))) for key in self._keys), values)
+            return parse_shaped(tuple((key, ()) for key in self._keys), values)
         except (TypeError, ValueError, RecursionError, msgspec.DecodeError):
             return None
+
+
+def _inner_keys(value: Any) -> tuple[str, ...]:
+    return tuple(value) if isinstance(value, dict) and len(value) <= _MAX_SHAPED_KEYS else ()

@@ -68,6 +68,42 @@ def pages(values: Iterable[T], size: int) -> Iterator[list[T]]:
         yield page
 
 
+def picked(column: Sequence[T], rows: Ints) -> Sequence[T]:
+    if len(rows) == len(column) and (rows[1:] > rows[:-1]).all():
+        return column
+    return [column[row] for row in rows.tolist()]
+
+
+def coded(values: Sequence[T]) -> tuple[list[T], Ints]:
+    """The distinct values, and each one's place among them."""
+    codes = _Codes[T]()
+    places = np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
+    return list(codes), places
+
+
+class _Codes(dict[T, int]):
+    def __missing__(self, value: T) -> int:
+        code = self[value] = len(self)
+        return code
+
+
+def grouped(values: Ints) -> tuple[list[int], Ints]:
+    """As `coded`, and in order. It is quick where values come in runs, as the windows of a stream do."""
+    found = np.unique(values[run_starts(values)])
+    return found.tolist(), np.searchsorted(found, values)
+
+
+def run_starts(values: NDArray[Any]) -> Mask:
+    starts = np.ones(len(values), np.bool_)
+    starts[1:] = values[1:] != values[:-1]
+    return starts
+
+
+def ranges(stops: Ints, lengths: Ints) -> Ints:
+    """The numbers in each of several ranges, end to end."""
+    return np.asarray(np.repeat(stops - lengths.cumsum(), lengths) + np.arange(lengths.sum()))
+
+
 def digests(ids: Sequence[str]) -> Hashes:
     return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids))
 

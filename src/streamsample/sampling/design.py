@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from streamsample.config.samples import OTHERS, Sample
 from streamsample.records.batch import Batch
-from streamsample.records.values import Floats, Hashes, Ints, digests, numbers, texts
+from streamsample.records.values import Floats, Hashes, Ints, coded, digests, grouped, numbers, texts
 from streamsample.sampling.hashing import salt, uniforms
 from streamsample.sampling.reservoir import SHARED, Cell, Entry
 
@@ -26,34 +26,29 @@ class Draw:
     keys: Floats
     log_weights: Floats
     windows: Ints
-    strata: list[str | None]
+    strata: list[str | None] | None = None
 
     def entry(self, row: int) -> Entry:
         batch = self.batch
         key, log_weight = self.keys.item(row), self.log_weights.item(row)
-        return Entry(batch.ids[row], batch.times.item(row), key, log_weight, self.strata[row], batch.payloads[row])
+        stratum = self.strata[row] if self.strata else None
+        return Entry(batch.ids[row], batch.times.item(row), key, log_weight, stratum, batch.payloads[row])
 
     def cells(self) -> tuple[list[Cell], Ints]:
         """The distinct cells, and each row's place among them."""
-        codes = {name: code for code, name in enumerate(dict.fromkeys(self.strata))}
-        windows, places = _distinct(self.windows)
-        if len(codes) > 1:
-            places = places * len(codes) + np.fromiter(map(codes.__getitem__, self.strata), np.int64, len(places))
-        used, places = _distinct(places)
-        hashes = list(map(_stratum_hash, codes))
-        return [(windows.item(code // len(codes)), hashes[code % len(codes)]) for code in used.tolist()], places
+        windows, places = grouped(self.windows)
+        if self.strata is None:
+            return [(window, 0) for window in windows], places
+        names, codes = coded(self.strata)
+        hashes = list(map(_stratum_hash, names))
+        used, codes = grouped(places * len(names) + codes) if windows[1:] else (list(range(len(names))), codes)
+        return [(windows[code // len(names)], hashes[code % len(names)]) for code in used], codes
 
     def picks(self) -> Iterator[tuple[Cell, Entry, float]]:
         """A fixed-rate sample: the rate is in the weight, and the threshold stays at zero."""
         for row in np.flatnonzero(self.keys < 0).tolist():
             entry = self.entry(row)
             yield (self.windows.item(row), 0), entry, math.exp(min(0.0, entry.log_weight))
-
-
-def _distinct(values: Ints) -> tuple[Ints, Ints]:
-    """And each value's place among them. They are few, so this beats the sort of indexes that np.unique would do."""
-    found = np.unique(values)
-    return found, np.searchsorted(found, values)
 
 
 def _stratum_hash(name: str | None) -> int:
@@ -81,7 +76,7 @@ class Design:
             log_weights += offered.times * (math.log(2) / settings.half_life)
         if settings.rate is not None:
             with np.errstate(divide="ignore"):
-                log_weights += np.log(_per_value(settings.rate, strata, 0.0))
+                log_weights += np.log(_per_value(settings.rate, strata or [None], 0.0))
         windows = offered.times - offered.times % settings.every if settings.every else offered.times * 0
         counts = Counter(offered=len(offered), filtered=len(batch) - len(wanted), bad_weight=len(wanted) - len(offered))
         return Draw(
@@ -95,11 +90,11 @@ class Design:
         values = batch.column(weight.field)
         return numbers(values) if weight.table is None else _per_value(weight.table, texts(values), 1.0)
 
-    def _strata(self, batch: Batch) -> list[str | None]:
+    def _strata(self, batch: Batch) -> list[str | None] | None:
         columns = [texts(batch.column(field)) for field in self.settings.by]
         if len(columns) > 1:
             return ["|".join(part or "" for part in parts) for parts in zip(*columns, strict=True)]
-        return columns[0] if columns else [None] * len(batch)
+        return columns[0] if columns else None
 
 
 def _per_value(table: dict[str, float], values: list[str | None], fallback: float) -> Floats:

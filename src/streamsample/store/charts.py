@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from streamsample.records.times import DAY, HOUR, MINUTE
-from streamsample.records.values import Ints
+from streamsample.records.values import Ints, grouped
 from streamsample.store.positions import Track
 from streamsample.store.shards import Commit, Store
 
@@ -16,7 +16,8 @@ _READINGS_KEPT = 7 * DAY
 
 
 def count_hours(commit: Commit, track: Track, times: Ints) -> None:
-    for hour, count in zip(*(part.tolist() for part in np.unique(times // HOUR, return_counts=True)), strict=True):
+    found, places = grouped(times // HOUR)
+    for hour, count in zip(found, np.bincount(places).tolist(), strict=True):
         commit.call("HINCRBY", track.shard.key(track.stage, "hours"), hour, count)
 
 

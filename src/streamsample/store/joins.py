@@ -1,35 +1,49 @@
 """A task's waiting events and labels in one shard. lua/join.lua has the layout."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from enum import IntEnum
+from itertools import chain
+from operator import is_
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from streamsample.joining.blocks import AGENDAS, Agenda, Block, Marks, Parcel, decode_marks
+from streamsample.joining.blocks import AGENDAS, ROWS, Agenda, Block, Marks, decode_block, decode_marks
 from streamsample.joining.clocks import FOREVER, NEVER, Clocks, Position, newest
-from streamsample.joining.intake import KEY_BYTES, Intake
+from streamsample.joining.index import LISTING, Listings, joined, places_under, shifted
+from streamsample.joining.intake import Intake, Parcel
 from streamsample.joining.settlement import Settlement
 from streamsample.records.times import SECOND
-from streamsample.records.values import pages
+from streamsample.records.values import Ints, digests, pages
+from streamsample.store.join_index import StoredIndex
 from streamsample.store.positions import Track, decode_positions
-from streamsample.store.shards import Arg, Command, Commit, Shard, pairs
+from streamsample.store.shards import Arg, Command, Commit, Shard
 
-_BYTES_PER_LISTING, _BYTES_PER_BLOCK = 70, 250  # what Redis spends besides the data
-_NUMBER_BYTES = 5
-_WAKES_PER_STEP, _DUE_PER_STEP = 256, 64
+_BYTES_PER_BLOCK, _SLACK = 250, 1.1  # what Redis spends besides the data
+_NUMBER_BYTES = 6
+_ARRIVED_PER_STEP = 8000 * LISTING.itemsize
 _PAGE = 500
 
 ClockRule = Callable[[Collection[Position], Collection[Position]], Clocks]
+
+
+class Backlog(IntEnum):
+    NONE = 0
+    ONE_STEP = 1
+    SEVERAL_STEPS = 2
 
 
 @dataclass(frozen=True, slots=True)
 class Work:
     clocks: Clocks
     forgotten: int
-    wakes: list[list[int]]
+    arrivals: list[bytes]
+    listed: Listings  # of those
+    places: Ints  # of the records that they wake
     due: list[tuple[Agenda, int]]
-    is_partial: bool
+    is_all: bool
 
 
 class JoinShard:
@@ -37,24 +51,25 @@ class JoinShard:
         self.shard, self._intake = shard, intake
         self.events = Track(f"held-events:{intake.name}", shard)
         self.labels = Track(f"held-labels:{intake.name}", shard)
-        self._state, self._blocks, self._index, self._wakes, self._marks = (
-            self._key(part) for part in ("state", "blocks", "index", "wakes", "marks")
+        self._state, self._blocks, self._arrivals, self._marks = map(
+            self._key, ("state", "blocks", "arrivals", "marks")
         )
+        self._agendas = list(map(self._key, AGENDAS))
+        self._index = StoredIndex(shard, self._key("pages"), self._key("expiries"))
+        self._due_per_step = 512 if intake.rules.default is None else 64  # a default makes a row of every event
 
     def _key(self, part: str) -> str:
         return self.shard.key("join", self._intake.name, part)
 
-    def hold(self, commit: Commit, parcels: Sequence[Parcel]) -> None:
-        args: list[Arg] = [len(parcels)]
-        for p in parcels:
-            args += (p.data, p.due, p.listed_under, b"" if p.looks_for == p.listed_under else p.looks_for)
-            args.append(int(p.wakes_itself))
-        keys = [self._state, self._blocks, self._index, self._wakes, self._key(parcels[0].agenda)]
-        listings = sum(len(parcel.listed_under) for parcel in parcels) // KEY_BYTES
-        commit.step("hold", keys, args, 2 * listings + sum(10 + len(parcel.data) // 200 for parcel in parcels))
-        commit.call("HINCRBY", self._state, "bytes_taken_in", stored_bytes(parcels))
-        if parcels[0].agenda == "closing":  # when the traffic began: not by the oldest event, which may be a straggler
-            began = parcels[min(len(parcels) - 1, 1 + len(parcels) // 20)].due - self._intake.rules.closes_after
+    def hold(self, commit: Commit, parcel: Parcel) -> None:
+        listed, sought = parcel.listed, None if parcel.sought is parcel.listed else parcel.sought.tobytes()
+        args: list[Arg] = [msgspec.msgpack.encode((listed.tobytes(), sought)), len(parcel.blocks)]
+        args += chain.from_iterable(zip(map(msgspec.msgpack.encode, parcel.blocks), parcel.dues, strict=True))
+        keys, size = [self._state, self._blocks, self._arrivals, self._key(parcel.agenda)], stored_bytes(parcel)
+        commit.step("hold", keys, args, size // 300 + 3 * len(parcel.blocks))
+        commit.call("HINCRBY", self._state, "bytes_taken_in", size)
+        if parcel.agenda == "closing":  # when the traffic began: not by the oldest event, which may be a straggler
+            began = parcel.dues[min(len(parcel.dues) - 1, 1 + len(parcel.dues) // 20)] - self._intake.rules.closes_after
             commit.call("HSETNX", self._state, "began", began)
 
     def bytes_a_microsecond(self) -> float:
@@ -63,72 +78,76 @@ class JoinShard:
         span = newest(self.events.read().values()) - int(began or FOREVER)
         return int(taken_in) / span if span >= SECOND else 0.0
 
-    def work(self, clock_rule: ClockRule) -> Work | None:
-        """What there is to settle. It is read at one instant, so every label behind the clocks is among the wakes."""
-        return self._work(clock_rule, self.shard.read(*self._questions()))
+    def backlog(self, clock_rule: ClockRule) -> Backlog:
+        """How much there is to settle."""
+        ranks = 0, self._due_per_step
+        events, labels, arrived, *blocks = self.shard.read(
+            *self._positions(),
+            ("HGET", self._state, "arrived"),
+            *(("ZRANGE", agenda, rank, rank, "WITHSCORES") for rank in ranks for agenda in self._agendas),
+        )
+        clocks = clock_rule(decode_positions(events).values(), decode_positions(labels).values())
+        readings = [*clocks.readings(self._intake.rules.grace).values()] * len(ranks)
+        is_due = [bool(block) and float(block[1]) <= reading for block, reading in zip(blocks, readings, strict=True)]
+        if int(arrived) > _ARRIVED_PER_STEP or any(is_due[len(AGENDAS) :]):
+            return Backlog.SEVERAL_STEPS
+        return Backlog.ONE_STEP if int(arrived) or any(is_due) else Backlog.NONE
 
-    def claim(self, clock_rule: ClockRule) -> tuple[Commit, Work | None] | None:
+    def claim(self, clock_rule: ClockRule) -> tuple[Commit, Work] | None:
         """None if another worker is settling this shard."""
-        leased = self.shard.lease(self._state, *self._questions())
+        leased = self.shard.lease(self._state, *self._positions(), ("HMGET", self._state, "forgotten", "expired"))
         return leased and (leased[0], self._work(clock_rule, leased[1]))
 
-    def _questions(self) -> list[Command]:
-        return [
-            ("HGETALL", self.events.key),
-            ("HGETALL", self.labels.key),
-            ("HMGET", self._state, "forgotten"),
-            ("LRANGE", self._wakes, 0, _WAKES_PER_STEP),
-            *(("ZRANGE", self._key(agenda), 0, _DUE_PER_STEP, "WITHSCORES") for agenda in AGENDAS),
-        ]
+    def _positions(self) -> list[Command]:
+        return [("HGETALL", self.events.key), ("HGETALL", self.labels.key)]
 
-    def _work(self, clock_rule: ClockRule, replies: list[Any]) -> Work | None:
-        events, labels, [forgotten], wakes, *agendas = replies
+    def _work(self, clock_rule: ClockRule, replies: list[Any]) -> Work:
+        """The clocks were read first, so every label behind them is among the arrivals."""
+        events, labels, [forgotten, expired] = replies
         label_positions = decode_positions(labels).values()
         clocks = clock_rule(decode_positions(events).values(), label_positions)
-        readings = clocks.readings(self._intake.rules.grace)
-        due = [
-            (agenda, int.from_bytes(number))
-            for agenda, listed in zip(AGENDAS, agendas, strict=True)
-            for number, time in pairs(listed)
-            if float(time) <= readings[agenda]
-        ]
-        if not wakes and not due:
-            return None
-        is_partial = len(wakes) > _WAKES_PER_STEP or len(due) > _DUE_PER_STEP
-        # No window closes while a label for it may be among the wakes left over.
-        due = due[:_DUE_PER_STEP] if len(wakes) <= _WAKES_PER_STEP else []
-        lost = max((position.lost_until for position in label_positions), default=NEVER)
-        return Work(
-            clocks, max(lost, int(forgotten or NEVER)), list(map(_numbers, wakes[:_WAKES_PER_STEP])), due, is_partial
+        limits = [_ARRIVED_PER_STEP, self._due_per_step, *clocks.readings(self._intake.rules.grace).values()]
+        arrivals, left_over, *agendas = self.shard.run("unsettled", [self._arrivals, *self._agendas], limits)
+        listed, sought = _listings(arrivals)
+        places = self._index.current(int(expired or NEVER)).meetings(listed, sought)
+        # No window closes while a label for it may be among the arrivals left over.
+        due = (
+            [] if left_over else [(a, int.from_bytes(n)) for a, own in zip(AGENDAS, agendas, strict=True) for n in own]
         )
+        is_all = not left_over and len(agendas[-1]) < self._due_per_step
+        lost = max((position.lost_until for position in label_positions), default=NEVER)
+        return Work(clocks, max(lost, int(forgotten or NEVER)), arrivals, listed, places, due, is_all)
 
-    def load(self, numbers: Iterable[int]) -> tuple[dict[int, Block], dict[int, Marks]]:
+    def load(self, places: Ints, numbers: Iterable[int] = ()) -> tuple[dict[int, Block], dict[int, Marks]]:
+        """The blocks at these places or with these numbers, as far as they are still held."""
         blocks: dict[int, Block] = {}
         marks: dict[int, Marks] = {}
-        client, unpack = self.shard.client, self._intake.codec.unpack
-        for page in pages(sorted(set(numbers)), _PAGE):
+        hmget = self.shard.client.hmget
+        for page in pages({*np.unique(places // ROWS).tolist(), *numbers}, _PAGE):
             fields = list(map(_pack, page))
-            blocks |= {n: unpack(v) for n, v in zip(page, client.hmget(self._blocks, fields), strict=True) if v}
-            marks |= {n: decode_marks(v) for n, v in zip(page, client.hmget(self._marks, fields), strict=True) if v}
+            blocks |= {n: decode_block(v) for n, v in zip(page, hmget(self._blocks, fields), strict=True) if v}
+            marks |= {n: decode_marks(v) for n, v in zip(page, hmget(self._marks, fields), strict=True) if v}
         return blocks, marks
 
-    def look_up(self, event_id: str) -> tuple[dict[int, Block], dict[int, Marks]]:
-        """The blocks listed under an id."""
-        return self.load(_numbers(self.shard.client.hget(self._index, self._intake.id_keys([event_id])) or b""))
+    def look_up(self, event_id: str) -> Ints:
+        """The places that may have a record with this id. It takes a pass over the index."""
+        unsettled, _ = _listings(self.shard.client.lrange(self._arrivals, 0, -1))
+        return places_under(digests([event_id]), chain([unsettled], self._index.scan()))
 
     def record(self, commit: Commit, work: Work, settled: Settlement) -> None:
-        if work.wakes:
-            commit.call("LTRIM", self._wakes, len(work.wakes), -1)
+        if work.arrivals:
+            commit.call("LTRIM", self._arrivals, len(work.arrivals), -1)
+            commit.call("HINCRBY", self._state, "arrived", -sum(map(len, work.arrivals)))
+            self._index.append(commit, settled.worth_listing(work.listed))
+        if work.is_all:
+            self._index.expire(commit, clock := work.clocks.readings(self._intake.rules.grace)["retiring"])
+            commit.put(self._state, {"expired": clock})
         commit.put(self._marks, {_pack(n): msgspec.msgpack.encode(marks) for n, marks in settled.marks.items()})
         retired = list(map(_pack, settled.retired))
-        for agenda in AGENDAS:
+        for agenda, key in zip(AGENDAS, self._agendas, strict=True):
             dues = {_pack(number): due for (own, number), due in settled.dues.items() if own == agenda}
-            key = self._key(agenda)
             commit.call("ZADD", key, *(x for number, due in dues.items() if due is not None for x in (due, number)))
-            commit.call("ZREM", key, *retired, *(number for number, due in dues.items() if due is None))
-        if leaving := settled.unlistings():
-            args: list[Arg] = [part for number, keys in leaving.items() for part in (_pack(number), keys)]
-            commit.step("unlist", [self._index], [len(leaving), *args])
+            commit.call("ZREM", key, *{*retired, *(number for number, due in dues.items() if due is None)})
         if retired:
             commit.call("HDEL", self._blocks, *retired)
             commit.call("HDEL", self._marks, *retired)
@@ -137,13 +156,21 @@ class JoinShard:
         commit.count(self.labels.stage, settled.label_counts)
 
 
-def stored_bytes(parcels: Sequence[Parcel]) -> int:
-    return sum(len(p.data) + _BYTES_PER_BLOCK + len(p.listed_under) // KEY_BYTES * _BYTES_PER_LISTING for p in parcels)
+def stored_bytes(parcel: Parcel) -> int:
+    data = sum(len(block.stamps) + len(block.body) for block in parcel.blocks)
+    return round(_SLACK * data) + _BYTES_PER_BLOCK * len(parcel.blocks) + parcel.listed.nbytes
+
+
+def _listings(arrivals: Iterable[bytes]) -> tuple[Listings, Listings]:
+    """What they are to be listed under, and what they look for."""
+    listed, sought = [], []
+    for arrival in arrivals:
+        first, (own, others) = int.from_bytes(arrival[:_NUMBER_BYTES]), msgspec.msgpack.decode(arrival[_NUMBER_BYTES:])
+        listed.append(shifted(np.frombuffer(own, LISTING), first))
+        sought.append(shifted(np.frombuffer(others, LISTING), first) if others else listed[-1])
+    whole = joined(listed)
+    return whole, whole if all(map(is_, listed, sought)) else joined(sought)
 
 
 def _pack(number: int) -> bytes:
     return number.to_bytes(_NUMBER_BYTES)
-
-
-def _numbers(packed: bytes) -> list[int]:
-    return [int.from_bytes(packed[at : at + _NUMBER_BYTES]) for at in range(0, len(packed), _NUMBER_BYTES)]

@@ -1,66 +1,51 @@
 -- Joins. The keys:
---   state    hash: `blocks` (the last number given out), `forgotten`, and the lease of whoever is settling
---   blocks   hash: number -> a packed block
---   index    hash: key -> the numbers of the blocks that have it, end to end
---   wakes    list: a new block's number, then those of the earlier blocks that share a key with it
---   agenda   sorted set: number, by when the block is due
+--   state     hash: `blocks` (how many have had a number), `arrived` (bytes in that list), `forgotten`, `expired`,
+--             and the lease of whoever is settling
+--   blocks    hash: number -> a packed block
+--   arrivals  list: the number of a parcel's first block, then its listings; these have yet to be settled
+--   agendas   sorted sets: number, by when the block is due
+--   pages     sorted set: the index's pages, by number
+--   expiries  sorted set: a full page's number, by when the last of its listings ends
 
-local INDEX_KEY, NUMBER = 6, 5
+local NUMBER = '>I6'
 
-local function index_entries(index, packed)
-  local keys = {}
-  for at = 1, #packed / INDEX_KEY do keys[at] = packed:sub((at - 1) * INDEX_KEY + 1, at * INDEX_KEY) end
-  return keys, redis.call('HMGET', index, unpack(keys))
-end
-
--- (state, blocks, index, wakes, agenda; count, each (data, due, keys to list it under, keys to look for or ''
--- if they are the same, whether it wakes itself))
+-- (state, blocks, arrivals, agenda; listings, count, each (block, due))
 function steps.hold()
-  local state, blocks, index, wakes, agenda = next_key(), next_key(), next_key(), next_key(), next_key()
-  local count = next_number()
-  local last = redis.call('HINCRBY', state, 'blocks', count)
-  for serial = last - count + 1, last do
-    local number = struct.pack('>I' .. NUMBER, serial)
-    local data, due, listed, sought, wakes_itself = next_arg(), next_arg(), next_arg(), next_arg(), next_arg()
-    local keys, entries = index_entries(index, listed)
-    local found = sought == '' and entries or select(2, index_entries(index, sought))
-
-    local wake, seen = {number}, {}
-    for _, entry in ipairs(found) do
-      if entry and not seen[entry] then wake[#wake + 1], seen[entry] = entry, true end
-    end
-    if #wake > 1 or wakes_itself == '1' then redis.call('RPUSH', wakes, table.concat(wake)) end
-
-    local updates = {}
-    for at, key in ipairs(keys) do
-      updates[2 * at - 1], updates[2 * at] = key, entries[at] and entries[at] .. number or number
-    end
-    redis.call('HSET', index, unpack(updates))
-    redis.call('HSET', blocks, number, data)
-    redis.call('ZADD', agenda, due, number)
+  local state, blocks, arrivals, agenda = next_key(), next_key(), next_key(), next_key()
+  local listings, count = next_arg(), next_number()
+  local first = redis.call('HINCRBY', state, 'blocks', count) - count
+  local stored, dues = {}, {}
+  for at = 1, count do
+    local number = struct.pack(NUMBER, first + at - 1)
+    stored[2 * at - 1], stored[2 * at] = number, next_arg()
+    dues[2 * at - 1], dues[2 * at] = next_arg(), number
   end
+  paged('HSET', blocks, stored)
+  paged('ZADD', agenda, dues)
+  local arrival = stored[1] .. listings
+  redis.call('RPUSH', arrivals, arrival)
+  redis.call('HINCRBY', state, 'arrived', #arrival)
 end
 
-local function without(entry, number)
-  local at = entry:find(number, 1, true)
-  while at and at % NUMBER ~= 1 do at = entry:find(number, at + 1, true) end
-  return at and entry:sub(1, at - 1) .. entry:sub(at + NUMBER) or entry
+-- (arrivals, three agendas; bytes of arrivals, count of due blocks, each agenda's reading)
+-- Returns the oldest arrivals, whether more wait, and each agenda's due blocks.
+function steps.unsettled()
+  local arrivals, room, count = next_key(), next_number(), next_arg()
+  local taken, waiting = {}, redis.call('LLEN', arrivals)
+  while room > 0 and #taken < waiting do
+    taken[#taken + 1] = redis.call('LINDEX', arrivals, #taken)
+    room = room - #taken[#taken] - 100
+  end
+  local reply = {taken, waiting - #taken}
+  for at = 3, 5 do reply[at] = redis.call('ZRANGEBYSCORE', next_key(), '-inf', next_arg(), 'LIMIT', 0, count) end
+  return reply
 end
 
--- (index; count, each (number, the keys that it leaves))
-function steps.unlist()
-  local index = next_key()
-  for _ = 1, next_number() do
-    local number = next_arg()
-    local keys, entries = index_entries(index, next_arg())
-    local emptied = {}
-    for at, key in ipairs(keys) do
-      if entries[at] == number then
-        emptied[#emptied + 1] = key
-      elseif entries[at] then
-        redis.call('HSET', index, key, without(entries[at], number))
-      end
-    end
-    if #emptied > 0 then redis.call('HDEL', index, unpack(emptied)) end
+-- (pages, expiries; the retiring clock)
+function steps.expire_pages()
+  local pages, expiries = next_key(), next_key()
+  for _, page in ipairs(redis.call('ZRANGEBYSCORE', expiries, '-inf', next_arg(), 'LIMIT', 0, 1000)) do
+    redis.call('ZREMRANGEBYSCORE', pages, page, page)
+    redis.call('ZREM', expiries, page)
   end
 end

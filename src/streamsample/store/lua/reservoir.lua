@@ -24,16 +24,6 @@ end
 
 local function row_field(member) return member:sub(1, CELL) .. member:sub(CELL + RANK + 1) end
 
--- Runs a command over a list, in pages that unpack can take. Returns the replies' elements, if they have any.
-local function paged(command, key, list)
-  local replies = {}
-  for first = 1, #list, 1000 do
-    local reply = redis.call(command, key, unpack(list, first, math.min(#list, first + 999)))
-    for at = 1, type(reply) == 'table' and #reply or 0 do replies[first + at - 1] = reply[at] end
-  end
-  return replies
-end
-
 local function discard(r, members)
   local fields = {}
   for at, member in ipairs(members) do fields[at] = row_field(member) end

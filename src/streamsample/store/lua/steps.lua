@@ -10,6 +10,16 @@ local function now_ms()
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
+-- Runs a command over a list, in pages that unpack can take. Returns the replies' elements, if they have any.
+local function paged(command, key, list)
+  local replies = {}
+  for first = 1, #list, 1000 do
+    local reply = redis.call(command, key, unpack(list, first, math.min(#list, first + 999)))
+    for at = 1, type(reply) == 'table' and #reply or 0 do replies[first + at - 1] = reply[at] end
+  end
+  return replies
+end
+
 local steps = {}
 
 -- (key; command, count, that many arguments): one plain Redis command, and its reply.

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import filterfalse, groupby
 from typing import Any
 
 import confluent_kafka as ck
@@ -67,6 +68,20 @@ def _options(settings: Kafka) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def _by_partition(given: list[Any]) -> tuple[dict[Any, list[Any]], dict[Any, int]]:
+    """The messages, and the ends that were reached. They come in long runs, which are moved whole."""
+    grouped: dict[Any, list[Any]] = defaultdict(list)
+    ends = {}
+    for notice in filter(ck.Message.error, given):
+        if (error := notice.error()).code() != KafkaError._PARTITION_EOF:
+            raise KafkaException(error)
+        ends[notice.topic(), notice.partition()] = notice.offset() or 0
+    for topic, own in groupby(filterfalse(ck.Message.error, given) if ends else given, ck.Message.topic):
+        for number, run in groupby(own, ck.Message.partition):
+            grouped[topic, number] += run
+    return grouped, ends
+
+
 class ConfluentConsumer:
     def __init__(self, settings: Kafka, group: str | None) -> None:
         self._settings = settings
@@ -107,19 +122,10 @@ class ConfluentConsumer:
         self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in offsets.items()])
 
     def poll(self) -> dict[Partition, Fetched]:
-        grouped: dict[tuple[Any, Any], list[Any]] = defaultdict(list)
-        ends = {}
         with _translated(self._settings):
             consume, wait = self._consumer.consume, WAIT_MS / 1000
-            for message in (
-                consume(_POLL_RECORDS, wait) if self._gathers else consume(1, wait) + consume(_POLL_RECORDS, 0)
-            ):
-                if (error := message.error()) is None:
-                    grouped[message.topic(), message.partition()].append(message)
-                elif error.code() == KafkaError._PARTITION_EOF:
-                    ends[message.topic(), message.partition()] = message.offset() or 0
-                else:
-                    raise KafkaException(error)
+            given = consume(_POLL_RECORDS, wait) if self._gathers else consume(1, wait) + consume(_POLL_RECORDS, 0)
+            grouped, ends = _by_partition(given)
         polled = {}
         for own in grouped.keys() | ends.keys():
             messages = grouped[own]
