@@ -11,11 +11,7 @@ import confluent_kafka
 from tests.support.project import T0
 
 WINDOW_S, COUNTRIES = 30, 7
-SAMPLES = {
-    "uniform": {"size": 1000},
-    "weighted": {"size": 1000, "weight": "amount"},
-    "strata": {"size": 1000, "by": "country"},
-}
+SAMPLES = {"uniform": {}, "weighted": {"weight": "amount"}, "strata": {"by": "country"}}
 # A child's peak memory starts from its parent's, so a small process stands between.
 LAUNCHER = """
 import os, subprocess, sys
@@ -37,7 +33,7 @@ def traffic(count, rate=2000, labelled=0.1, window_s=WINDOW_S, countries=COUNTRI
         (spelled, own), name, time = (
             rng.choice(pool),
             b"e%011d" % (n * 2654435761 % 10**11),
-            T0 * 1000 + n * 1000 // rate,
+            T0 * 1000 + int(n * 1000 / rate),
         )
         fields = name, time, rng.randrange(countries), 1 + rng.expovariate(0.02), spelled
         events.append((time, name, b'{"id":"%b","ts":%d,"country":"c%d","amount":%.2f,"features":%b}' % fields))
@@ -61,15 +57,15 @@ def pour(topics, records):
     return topic
 
 
-def configure(project, bootstrap, client, events, labels=None, samples=SAMPLES, tasks=1, **feedback):
+def configure(project, bootstrap, client, events, labels=None, size=1000, tasks=1, drop=(), **feedback):
     """Without labels, it only samples."""
     feedback = {"topic": labels, "id": "id", "time": "ts", "label": "y", "window": f"{WINDOW_S}s"} | feedback
     task = {"classes": [False, True], "feedback": feedback, "queue": {"budget": "1000/hour"}}
     return project.configure(
         kafka={"bootstrap": bootstrap, "client": client},
-        events={"topic": events, "id": "id", "time": "ts", "features": ["features", "country"]},
+        events={"topic": events, "id": "id", "time": "ts", "features": ["features", "country"], "drop": list(drop)},
         output={"topic": project.settings["name"]},
-        samples=samples,
+        samples={name: sample | {"size": size} for name, sample in SAMPLES.items()},
         tasks={f"t{number}": task for number in range(tasks if labels else 0)},
     )
 

@@ -202,6 +202,14 @@ def test_many_windows_close_in_short_steps_and_leave_nothing_behind(project, mon
         assert client.zcard(key("join", "t", "pages")) <= 2
 
 
+def test_no_label_is_let_go_while_windows_of_its_time_are_left_to_close(project):
+    """One batch closes more windows than a step takes."""
+    events, labels = [at(n, 60 * n) for n in range(20_000)], [at(n, 60 * n) for n in range(0, 20_100, 100)]
+    with on_topics(project).session() as session:
+        ScriptedWorker(session, {("events", 0): events, ("labels", 0): [*labels, at("end", 30 * DAY)]}).finish()
+    assert books(project)["events"] == {"observed": 200, "defaulted": 19_800}
+
+
 def test_the_joiner_class_gives_the_reference_outcomes_in_bounded_memory():
     rng = random.Random(5)
     events = [at(n, 30 * n, user=rng.randrange(200)) for n in range(3000)]

@@ -27,6 +27,7 @@ from streamsample.records.values import (
     numbers,
     plain,
     ranges,
+    run_starts,
     text,
     texts,
 )
@@ -113,13 +114,14 @@ class Encoder:
         return chain.from_iterable(_leaves(name, every, fields.as_parsed(records, name)) for name in self._features)
 
     def _tokens(self, name: str, rows: Ints, distinct: list[str | None], codes: Ints) -> tuple[Ints, Ints, Floats]:
-        slots = [
-            sorted({self._slot(f"{name}={word}") for word in _words(one)}) if one and not _reads_as_missing(one) else []
-            for one in distinct
-        ]
-        own = np.fromiter(map(len, slots), np.int64, len(slots))
+        words = [_words(one) if one and not _reads_as_missing(one) else [] for one in distinct]
+        vocabulary, places = coded(list(chain.from_iterable(words)))
+        slots = np.array([self._slot(f"{name}={word}") for word in vocabulary], np.int64)[places]
+        pairs = np.sort(np.repeat(np.arange(len(words)) * TOKEN_SLOTS, list(map(len, words))) + slots)
+        owners, slots = np.divmod(pairs[run_starts(pairs)], TOKEN_SLOTS)
+        own = np.bincount(owners, minlength=len(words))
         lengths = own[codes]
-        flat = np.fromiter(chain.from_iterable(slots), np.int64)[ranges(own.cumsum()[codes], lengths)]
+        flat = slots[ranges(own.cumsum()[codes], lengths)]
         # Long texts are damped, so that they do not drown the other features.
         sizes = np.where(own > _CATEGORY_WORDS, _TEXT * np.maximum(own, 1) ** -0.25, _CATEGORY)[codes]
         return np.repeat(rows, lengths), flat, np.repeat(sizes, lengths)

@@ -127,8 +127,9 @@ class Decoder:
         draft = Draft(chunk)
         values = cast(Sequence[bytes], self._unframed(draft) if self.unframe else chunk.values)
         parsed = self._parser.parse(values)
-        if parsed is not None and not self._rewrites:
-            draft.records, draft.payloads = parsed, values
+        if parsed is not None and not self.reading.explode:
+            draft.records = parsed
+            draft.payloads = list(map(msgspec.json.encode, self._scrub(parsed))) if self.reading.drop else values
             return draft
         records, payloads, origins, size = [], [], [], 0
         for index, value in enumerate(values):
@@ -161,15 +162,17 @@ class Decoder:
     def _as_json(self, value: bytes) -> bytes:
         return self.unframe(value) if self.unframe and is_framed(value) and len(value) <= MAX_BYTES else value
 
-    def _scrub(self, record: Record) -> Record:
+    def _scrub(self, records: Sequence[Record]) -> Sequence[Record]:
         """Feedback inherits the events' `drop`, so it may read a field from within what goes. That alone stays."""
-        spared = {field: value for field in self._spared if (value := fields.lookup(record, field)) is not None}
-        self.dropped.update([field for field in self.reading.drop if fields.remove(record, field)])
-        record |= spared
-        return record
+        spared = {field: fields.column(records, field) for field in self._spared}
+        self.dropped.update([field for field in self.reading.drop if fields.remove(records, field)])
+        for field, values in spared.items():
+            for record, value in zip(records, values, strict=True):
+                record.update({} if value is None else {field: value})
+        return records
 
     def _rewrite(self, record: Record) -> list[tuple[Record, bytes]]:
-        self._scrub(record)
+        self._scrub([record])
         field = self.reading.explode
         if not field or not self._may_be_wanted(record, field):
             return [(record, msgspec.json.encode(record))]
@@ -251,7 +254,7 @@ class Decoder:
         letter = msgspec.structs.replace(letter, record=None, record_base64=msgspec.UNSET)
         if value and self.reading.drop:
             try:
-                value = msgspec.json.encode(self._scrub(parse(self._as_json(value))[0]))
+                value = msgspec.json.encode(self._scrub([parse(self._as_json(value))[0]])[0])
             except RecordError:
                 value = None  # what cannot be parsed cannot be scrubbed
         if value and len(value) <= MAX_QUOTED_BYTES:

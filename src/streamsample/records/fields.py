@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, reduce
-from itertools import repeat
+from itertools import product, repeat
 from typing import Any
 
 import numpy as np
@@ -84,13 +84,14 @@ def matching(records: Sequence[Record], where: Mapping[str, frozenset[str]]) -> 
     return mask
 
 
-def remove(value: Any, field: str) -> bool:
+def remove(given: Any, field: str) -> bool:
     """Delete the field under every reading of its name, in each element of a list too. Returns whether it was there."""
-    if isinstance(value, list):
-        return sum(remove(element, field) for element in value) > 0
-    if not isinstance(value, dict):
-        return False
-    keys = [key for key in value if is_within(key, field)]
-    for key in keys:
-        del value[key]
-    return len(keys) + sum(remove(value.get(key), path) for key, path in _splits(field)) > 0
+    values = given if isinstance(given, list) else [given]
+    objects = [value for value in values if isinstance(value, dict)]
+    keys = set[str]().union(*objects)
+    gone = [key for key in keys if is_within(key, field)]
+    for key, one in product(gone, objects):
+        one.pop(key, None)
+    inner = [remove([one.get(key) for one in objects], path) for key, path in _splits(field) if key in keys]
+    elements = [element for value in values if isinstance(value, list) for element in value]
+    return bool(elements and remove(elements, field)) or bool(gone) or any(inner)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -28,11 +29,12 @@ class Draw:
     windows: Ints
     strata: list[str | None] | None = None
 
-    def entry(self, row: int) -> Entry:
-        batch = self.batch
-        key, log_weight = self.keys.item(row), self.log_weights.item(row)
-        stratum = self.strata[row] if self.strata else None
-        return Entry(batch.ids[row], batch.times.item(row), key, log_weight, stratum, batch.payloads[row])
+    def entries(self, rows: Ints) -> list[Entry]:
+        batch, listed = self.batch, rows.tolist()
+        ids, payloads = map(batch.ids.__getitem__, listed), map(batch.payloads.__getitem__, listed)
+        strata = map(self.strata.__getitem__, listed) if self.strata else repeat(None)
+        times, keys, log_weights = (column[rows].tolist() for column in (batch.times, self.keys, self.log_weights))
+        return list(map(Entry, ids, times, keys, log_weights, strata, payloads))
 
     def cells(self) -> tuple[list[Cell], Ints]:
         """The distinct cells, and each row's place among them."""
@@ -46,9 +48,9 @@ class Draw:
 
     def picks(self) -> Iterator[tuple[Cell, Entry, float]]:
         """A fixed-rate sample: the rate is in the weight, and the threshold stays at zero."""
-        for row in np.flatnonzero(self.keys < 0).tolist():
-            entry = self.entry(row)
-            yield (self.windows.item(row), 0), entry, math.exp(min(0.0, entry.log_weight))
+        rows = np.flatnonzero(self.keys < 0)
+        for window, entry in zip(self.windows[rows].tolist(), self.entries(rows), strict=True):
+            yield (window, 0), entry, math.exp(min(0.0, entry.log_weight))
 
 
 def _stratum_hash(name: str | None) -> int:

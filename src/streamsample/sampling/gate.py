@@ -1,10 +1,11 @@
 """Stops, in the worker, the events that can no longer enter a reservoir."""
 
 import math
-from collections import defaultdict
+from itertools import islice, pairwise
 
 import numpy as np
 
+from streamsample.records.values import Ints, coded, run_starts
 from streamsample.sampling.design import Draw
 from streamsample.sampling.reservoir import SHARED, Cell, Entry
 
@@ -41,18 +42,22 @@ class Gate:
     def admit(self, draw: Draw) -> Offers:
         """Per cell, the entries that could be kept or become its threshold."""
         own_cells, places = draw.cells()
-        cells = [(w, s if s <= self._last_strata.get(w, SHARED) else SHARED) for w, s in own_cells]
+        cells, homes = coded([(w, s if s <= self._last_strata.get(w, SHARED) else SHARED) for w, s in own_cells])
         oldest = self.oldest_window(*(window for window, _ in cells))
         bars = [
             self._thresholds.get(cell, math.inf) if oldest is None or cell[0] >= oldest else -math.inf for cell in cells
         ]
-        rows = np.flatnonzero(draw.keys < np.array(bars)[places])
-        rows = rows[np.argsort(draw.keys[rows])]
-        offers: Offers = defaultdict(list)
-        taken: dict[Cell, set[str]] = defaultdict(set)
-        for row, place in zip(rows.tolist(), places[rows].tolist(), strict=True):
-            ids = taken[cells[place]]
-            if len(ids) <= self.capacity:
-                ids.add(draw.batch.ids[row])
-                offers[cells[place]].append(draw.entry(row))
-        return offers
+        if not len(rows := np.flatnonzero(draw.keys < np.array(bars)[homes][places])):
+            return {}
+        rows = rows[np.lexsort((draw.keys[rows], homes[places[rows]]))]
+        starts = np.flatnonzero(run_starts(homes[places[rows]])).tolist()
+        groups = [self._lowest(draw, rows[start:stop]) for start, stop in pairwise([*starts, len(rows)])]
+        entries = iter(draw.entries(np.concatenate(groups)))
+        return {cells[homes[places[group[0]]]]: list(islice(entries, len(group))) for group in groups}
+
+    def _lowest(self, draw: Draw, rows: Ints) -> Ints:
+        """Of rows in the order of their keys, as many as have one id more than a reservoir holds."""
+        if len(rows) <= self.capacity + 1:
+            return rows
+        firsts = np.sort(np.unique(draw.batch.digests[rows], return_index=True)[1])
+        return rows[: firsts[self.capacity + 1]] if len(firsts) > self.capacity + 1 else rows

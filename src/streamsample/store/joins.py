@@ -110,11 +110,10 @@ class JoinShard:
         arrivals, left_over, *agendas = self.shard.run("unsettled", [self._arrivals, *self._agendas], limits)
         listed, sought = _listings(arrivals)
         places = self._index.current(int(expired or NEVER)).meetings(listed, sought)
-        # No window closes while a label for it may be among the arrivals left over.
-        due = (
-            [] if left_over else [(a, int.from_bytes(n)) for a, own in zip(AGENDAS, agendas, strict=True) for n in own]
-        )
-        is_all = not left_over and len(agendas[-1]) < self._due_per_step
+        # No window closes while a label for it may be among the arrivals left over, and nothing is let go while
+        # a window is left to close.
+        due = [(agenda, int.from_bytes(number)) for agenda, own in zip(AGENDAS, agendas, strict=True) for number in own]
+        due, is_all = [] if left_over else due[: self._due_per_step], not left_over and len(due) < self._due_per_step
         lost = max((position.lost_until for position in label_positions), default=NEVER)
         return Work(clocks, max(lost, int(forgotten or NEVER)), arrivals, listed, places, due, is_all)
 

@@ -3,9 +3,12 @@
 import math
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
+from operator import add
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from streamsample.records.values import pages
 from streamsample.sampling.design import Draw
@@ -29,21 +32,22 @@ class Reservoirs:
         offers = gate.admit(draw)
         if not offers:
             return
-        args: list[Arg] = [gate.capacity, gate.max_strata, len(offers)]
-        for cell, entries in offers.items():
-            args += (_pack_cell(cell), len(entries))
-            for entry in entries:
-                args += (entry.id, _pack_entry(entry))
+        cells, entries = list(map(_pack_cell, offers)), list(chain.from_iterable(offers.values()))
+        homes, ranks = chain.from_iterable(map(repeat, cells, map(len, offers.values()))), _ranks(entries)
+        args: list[Arg] = [gate.capacity, gate.max_strata, len(cells), *cells, len(entries)]
+        args += [
+            cell + rank + cell + entry.id.encode() for cell, rank, entry in zip(homes, ranks, entries, strict=True)
+        ]
+        args += map(add, ranks, map(msgspec.msgpack.encode, entries))
 
         def teach_gate(results: list[list[bytes]]) -> None:
             for cell, (threshold, last) in zip(offers, results, strict=True):
                 gate.learn(cell, _unpack_key(threshold), _unpack_cell(last)[1] if last else SHARED)
 
-        offered = sum(map(len, offers.values()))
         keys = [*self._keys, self.shard.key(self._owner, "counts")]
-        commit.step("offer", keys, args, offered * _WORK_PER_ENTRY, teach_gate)
+        commit.step("offer", keys, args, len(entries) * _WORK_PER_ENTRY, teach_gate)
         if (oldest := gate.oldest_window(*(window for window, _ in offers))) is not None:
-            self.drop_windows(commit, oldest, offered)
+            self.drop_windows(commit, oldest, len(entries))
 
     def retract(self, commit: Commit, draw: Draw) -> None:
         cells, places = draw.cells()
@@ -85,11 +89,15 @@ def _unpack_cell(packed: bytes) -> Cell:
     return window - _SIGN, stratum
 
 
-def _pack_entry(entry: Entry) -> bytes:
-    key, time, digest = entry.rank()
-    bits = int.from_bytes(struct.pack(">d", key))
-    sortable = bits ^ (2**64 - 1 if bits & _SIGN else _SIGN)
-    return struct.pack(">QQQ", sortable, time + _SIGN, digest) + msgspec.msgpack.encode(entry)
+def _ranks(entries: Sequence[Entry]) -> list[bytes]:
+    keys, times, digests = zip(*map(Entry.rank, entries), strict=True)
+    bits, sign = np.array(keys).view(np.uint64), np.uint64(_SIGN)
+    columns = (
+        np.where(bits & sign, ~bits, bits | sign),
+        np.array(times).view(np.uint64) ^ sign,
+        np.array(digests, np.uint64),
+    )
+    return list(np.column_stack(columns).astype(">u8").view(f"V{_RANK_BYTES}").ravel().tolist())
 
 
 def _unpack_key(packed: bytes) -> float:

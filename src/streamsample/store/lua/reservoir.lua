@@ -1,5 +1,5 @@
 -- Reservoirs. Each step starts with the keys (order, rows, cells, thresholds):
---   order       sorted set, by name: cell .. rank .. id
+--   order       sorted set, by name: cell .. rank .. its field in rows
 --   rows        hash: cell .. id -> rank .. entry
 --   cells       sorted set, by name: cell
 --   thresholds  hash: cell -> the lowest key that was turned away
@@ -22,7 +22,8 @@ local function precedes(a, b, length)
   return false
 end
 
-local function row_field(member) return member:sub(1, CELL) .. member:sub(CELL + RANK + 1) end
+local function row_field(member) return member:sub(CELL + RANK + 1) end
+local function member_of(field, value) return field:sub(1, CELL) .. value:sub(1, RANK) .. field end
 
 local function discard(r, members)
   local fields = {}
@@ -32,21 +33,21 @@ local function discard(r, members)
 end
 
 -- Returns how many of the ids another record had.
-local function insert(r, cell, ids, values)
-  local fields, latest, members, rows, conflicts = {}, {}, {}, {}, 0
-  for at, id in ipairs(ids) do fields[at] = cell .. id end
-  local stored, beaten = paged('HMGET', r.rows, fields), {}
-  for at, field in ipairs(fields) do
-    local rank, held = values[at]:sub(1, RANK), latest[field] or stored[at]
-    if held and rank ~= held:sub(1, RANK) then conflicts = conflicts + 1 end
-    if not held or precedes(rank, held, RANK) then
-      if held then beaten[#beaten + 1] = cell .. held:sub(1, RANK) .. ids[at] end
-      local last = #rows
-      members[last + 1], members[last + 2] = '0', cell .. rank .. ids[at]
-      rows[last + 1], rows[last + 2], latest[field] = field, values[at], values[at]
+local function insert(r, members, values)
+  local fields, latest, scored, rows, beaten, last, conflicts = {}, {}, {}, {}, {}, 0, 0
+  for at = 1, #members do fields[at] = row_field(members[at]) end
+  local stored = paged('HMGET', r.rows, fields)
+  for at = 1, #members do
+    local field, value = fields[at], values[at]
+    local held = latest[field] or stored[at]
+    if held and value:sub(1, RANK) ~= held:sub(1, RANK) then conflicts = conflicts + 1 end
+    if not held or precedes(value, held, RANK) then
+      if held then beaten[#beaten + 1] = member_of(field, held) end
+      last = last + 2
+      scored[last - 1], scored[last], rows[last - 1], rows[last], latest[field] = '0', members[at], field, value, value
     end
   end
-  paged('ZADD', r.order, members)
+  paged('ZADD', r.order, scored)
   paged('HSET', r.rows, rows)
   paged('ZREM', r.order, beaten)
   return conflicts
@@ -57,13 +58,19 @@ local function lower_threshold(r, cell, key)
   if key and (not old or precedes(key, old, KEY)) then redis.call('HSET', r.thresholds, cell, key) end
 end
 
-local function trim(r, cell, capacity)
-  local first, last = '[' .. cell, '(' .. cell .. '\255'
-  local excess = redis.call('ZLEXCOUNT', r.order, first, last) - capacity
-  if excess <= 0 then return end
-  local evicted = redis.call('ZREVRANGEBYLEX', r.order, last, first, 'LIMIT', 0, excess)
-  discard(r, evicted)
-  lower_threshold(r, cell, evicted[#evicted]:sub(CELL + 1, CELL + KEY))
+local function trim(r, cells, capacity)
+  local fields = {}
+  for _, cell in ipairs(cells) do
+    local first, last = '[' .. cell, '(' .. cell .. '\255'
+    local excess = redis.call('ZLEXCOUNT', r.order, first, last) - capacity
+    if excess > 0 then
+      local evicted, count = redis.call('ZREVRANGEBYLEX', r.order, last, first, 'LIMIT', 0, excess), #fields
+      for at = 1, excess do fields[count + at] = row_field(evicted[at]) end
+      redis.call('ZREMRANGEBYLEX', r.order, '[' .. evicted[excess], last)
+      lower_threshold(r, cell, evicted[excess]:sub(CELL + 1, CELL + KEY))
+    end
+  end
+  paged('HDEL', r.rows, fields)
 end
 
 -- Moves strata past the cap into the window's shared cell. What does not fit in `allowance` moves is left for
@@ -80,7 +87,8 @@ local function fold_strata(r, window, capacity, max_strata, allowance)
     local cell = cells[at]
     local members = redis.call('ZRANGEBYLEX', r.order, '[' .. cell, '(' .. cell .. '\255', 'LIMIT', 0, allowance)
     for _, member in ipairs(members) do
-      insert(r, shared, {member:sub(CELL + RANK + 1)}, {redis.call('HGET', r.rows, row_field(member))})
+      local value = redis.call('HGET', r.rows, row_field(member))
+      insert(r, {member_of(shared .. row_field(member):sub(CELL + 1), value)}, {value})
     end
     discard(r, members)
     allowance = allowance - #members
@@ -89,35 +97,30 @@ local function fold_strata(r, window, capacity, max_strata, allowance)
     redis.call('HDEL', r.thresholds, cell)
     redis.call('ZREM', r.cells, cell)
   end
-  trim(r, shared, capacity)
+  trim(r, {shared}, capacity)
   return cells[1]
 end
 
--- (reservoirs, counts; capacity, max strata, count of cells, each (cell, count of entries, each (id, value)))
+-- (reservoirs, counts; capacity, max strata, count, that many cells; count, that many members, as many values)
 -- Returns, per cell, its threshold and the last cell of its window within the cap; '' where there is none.
 function steps.offer()
   local r, counts = next_reservoirs(), next_key()
   local capacity, max_strata = next_number(), next_number()
-  local cells, offered, conflicts = {}, {}, 0
-  for at = 1, next_number() do
-    local cell, count = next_arg(), next_number()
-    redis.call('ZADD', r.cells, 0, cell)
-    local ids, values = {}, {}
-    for entry = 1, count do ids[entry], values[entry] = next_arg(), next_arg() end
-    conflicts = conflicts + insert(r, cell, ids, values)
-    trim(r, cell, capacity)
-    local window = cell:sub(1, WINDOW)
-    cells[at], offered[window] = cell, (offered[window] or 0) + count
-  end
+  local cells, count = next_args(next_number()), next_number()
+  local conflicts = insert(r, next_args(count), next_args(count))
   if conflicts > 0 then redis.call('HINCRBY', counts, 'conflicts', conflicts) end
+  local scored = {}
+  for at, cell in ipairs(cells) do scored[2 * at - 1], scored[2 * at] = '0', cell end
+  paged('ZADD', r.cells, scored)
+  trim(r, cells, capacity)
 
   local last_cells, results = {}, {}
-  for window, count in pairs(offered) do
-    last_cells[window] = fold_strata(r, window, capacity, max_strata, count + FOLDS_PER_STEP)
-  end
   for at, cell in ipairs(cells) do
-    results[at] = {redis.call('HGET', r.thresholds, cell) or '', last_cells[cell:sub(1, WINDOW)] or ''}
+    local window = cell:sub(1, WINDOW)
+    last_cells[window] = last_cells[window] or fold_strata(r, window, capacity, max_strata, count + FOLDS_PER_STEP) or ''
+    results[at] = {'', last_cells[window]}
   end
+  for at, threshold in ipairs(paged('HMGET', r.thresholds, cells)) do results[at][1] = threshold or '' end
   return results
 end
 
@@ -128,7 +131,7 @@ function steps.retract()
     local own, id = next_arg(), next_arg()
     for _, cell in ipairs({own, own:sub(1, WINDOW) .. SHARED}) do
       local held = redis.call('HGET', r.rows, cell .. id)
-      if held then discard(r, {cell .. held:sub(1, RANK) .. id}) end
+      if held then discard(r, {member_of(cell .. id, held)}) end
     end
   end
 end

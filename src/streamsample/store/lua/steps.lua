@@ -5,6 +5,13 @@ local function next_key() key_at = key_at + 1 return KEYS[key_at] end
 local function next_arg() arg_at = arg_at + 1 return ARGV[arg_at] end
 local function next_number() return tonumber(next_arg()) end
 
+local function next_args(count)
+  local args = {}
+  for at = 1, count do args[at] = ARGV[arg_at + at] end
+  arg_at = arg_at + count
+  return args
+end
+
 local function now_ms()
   local time = redis.call('TIME')
   return time[1] * 1000 + math.floor(time[2] / 1000)
