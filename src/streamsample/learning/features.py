@@ -4,7 +4,7 @@ import math
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +16,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from streamsample.records import fields
-from streamsample.records.shapes import Shaped
+from streamsample.records.columns import Columns
 from streamsample.records.values import (
     NUMERIC_TYPES,
     Floats,
@@ -41,6 +41,7 @@ _MAX_TEXT = 10_000
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[!?$£€%@]")
 _DIGIT = re.compile(r"\d")
 
+IsCategory = Callable[[str], bool]
 Column = tuple[str, Ints, Sequence[Any] | Floats]  # a feature's name, the rows that have it, and their values
 
 
@@ -77,7 +78,7 @@ class Encoder:
         tokens: list[tuple[Any, Any, Any]] = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
         columns: dict[str, tuple[Ints, Floats]] = {}
         for name, rows, values in self._columns(records):
-            is_category = any(fields.is_within(name, field) for field in self._categorical)
+            is_category = self._is_category(name)
             if is_category or not (isinstance(values, np.ndarray) or set(map(type, values)) <= NUMERIC_TYPES):
                 spellings, codes = coded(texts(_listed(values)))
                 amounts = np.array([math.nan if is_category else number(one) for one in spellings])
@@ -100,7 +101,7 @@ class Encoder:
         """The features by name, for a model that does its own preparation. Missing ones are left out."""
         rows: list[dict[str, Any]] = [{} for _ in records]
         for name, places, values in self._columns(records):
-            is_category = any(fields.is_within(name, field) for field in self._categorical)
+            is_category = self._is_category(name)
             name = name.removeprefix(f"{self._features[0]}.") if len(self._features) == 1 else name
             for place, value in zip(places.tolist(), _listed(values), strict=True):
                 if not is_category and abs(amount := number(value)) < _LARGEST:
@@ -109,9 +110,14 @@ class Encoder:
                     rows[place][name] = text(value)
         return rows
 
+    def _is_category(self, name: str) -> bool:
+        return any(fields.is_within(name, field) for field in self._categorical)
+
     def _columns(self, records: Sequence[Record]) -> Iterator[Column]:
         every = np.arange(len(records))
-        return chain.from_iterable(_leaves(name, every, fields.as_parsed(records, name)) for name in self._features)
+        return chain.from_iterable(
+            _leaves(name, every, fields.as_parsed(records, name), self._is_category) for name in self._features
+        )
 
     def _tokens(self, name: str, rows: Ints, distinct: list[str | None], codes: Ints) -> tuple[Ints, Ints, Floats]:
         words = [_words(one) if one and not _reads_as_missing(one) else [] for one in distinct]
@@ -148,10 +154,14 @@ def _words(value: str) -> list[str]:
     return [value.lower()] if value.isascii() and len(words) < 4 else [value.lower(), *words]
 
 
-def _leaves(name: str, rows: Ints, values: Sequence[Any]) -> Iterator[Column]:
+def _leaves(name: str, rows: Ints, values: Sequence[Any] | Floats, is_category: IsCategory) -> Iterator[Column]:
     """Split a column of objects and lists into columns of plain values."""
-    if isinstance(values, Shaped):
-        yield from _cells([f"{name}.{key}" for key in values.keys], rows, values.cells())
+    if isinstance(values, Columns):
+        for key, own in values.columns.items():
+            yield from _leaves(f"{name}.{key}", rows, own, is_category)
+        return
+    if isinstance(values, np.ndarray):
+        yield name, rows, values
         return
     if np.ndarray in (types := set(map(type, values))):
         values = [plain(value) if isinstance(value, np.ndarray) else value for value in values]
@@ -164,10 +174,12 @@ def _leaves(name: str, rows: Ints, values: Sequence[Any]) -> Iterator[Column]:
             cells = list(
                 chain.from_iterable(map(itemgetter(*keys), values)) if keys[1:] else map(itemgetter(*keys), values)
             )
-            yield from _cells([f"{name}.{key}" for key in keys], rows, cells)
+            yield from _cells([f"{name}.{key}" for key in keys], rows, cells, is_category)
             return
     if types == {list} and len(set(map(len, values))) == 1 and type(next(iter(values[0]), "")) is not str:
-        yield from _cells([f"{name}.{at}" for at in range(len(values[0]))], rows, list(chain.from_iterable(values)))
+        yield from _cells(
+            [f"{name}.{at}" for at in range(len(values[0]))], rows, list(chain.from_iterable(values)), is_category
+        )
         return
     children: dict[str, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
     for row, value in zip(rows.tolist(), values, strict=True):
@@ -181,15 +193,15 @@ def _leaves(name: str, rows: Ints, values: Sequence[Any]) -> Iterator[Column]:
             children[child][0].append(row)
             children[child][1].append(inner)
     for child, (child_rows, child_values) in children.items():
-        yield from _leaves(child, np.array(child_rows), child_values)
+        yield from _leaves(child, np.array(child_rows), child_values, is_category)
 
 
-def _cells(names: list[str], rows: Ints, cells: list[Any]) -> Iterator[Column]:
+def _cells(names: list[str], rows: Ints, cells: list[Any], is_category: IsCategory) -> Iterator[Column]:
     """A value per name for each row, end to end. If all are numbers, they are converted at once."""
-    try:
-        table = np.frombuffer(struct.pack(f"{len(cells)}d", *cells)).reshape(len(rows), len(names))
-    except struct.error:
-        for at, name in enumerate(names):
-            yield from _leaves(name, rows, cells[at :: len(names)])
-    else:
-        yield from zip(names, repeat(rows), table.T)
+    if not any(map(is_category, names)):
+        with suppress(struct.error):
+            table = np.frombuffer(struct.pack(f"{len(cells)}d", *cells)).reshape(len(rows), len(names))
+            yield from zip(names, repeat(rows), table.T)
+            return
+    for at, name in enumerate(names):
+        yield from _leaves(name, rows, cells[at :: len(names)], is_category)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamsample.records import fields
-from streamsample.records.shapes import Shaped
+from streamsample.records.columns import Columns
 from streamsample.records.values import Hashes, Ints, Mask, Record, digests, picked, texts
 
 MAX_ID_LENGTH = 1000
@@ -79,7 +79,7 @@ class Batch:
         if mask.all():
             return self
         rows = np.flatnonzero(mask)
-        records = self.records.take(rows) if isinstance(self.records, Shaped) else picked(self.records, rows)
+        records = self.records.take(rows) if isinstance(self.records, Columns) else picked(self.records, rows)
         return Batch(picked(self.ids, rows), self.times[rows], records, picked(self.payloads, rows))
 
     def where(self, wanted: Mapping[str, frozenset[str]]) -> "Batch":

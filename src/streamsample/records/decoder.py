@@ -8,7 +8,7 @@ from typing import Any, cast
 import msgspec
 import numpy as np
 
-from streamsample.config.sources import Reading
+from streamsample.config.sources import Events, Reading
 from streamsample.errors import RecordError
 from streamsample.records import fields, times
 from streamsample.records.batch import MAX_ID_LENGTH, Batch, Chunk, compound
@@ -76,7 +76,8 @@ class Decoder:
         self.dropped: set[str] = set()  # the fields of `drop` that some record has had
         self._spared = [f for f in reading.fields() if any(fields.is_within(f, gone) for gone in reading.drop)]
         self._rewrites = bool(reading.drop or reading.explode)
-        self._parser = BatchParser(None if used is None or self._rewrites else {*used, *reading.fields()})
+        features = (reading.features, reading.categorical) if isinstance(reading, Events) else ()
+        self._parser = BatchParser(None if used is None or self._rewrites else {*used, *reading.fields()}, *features)
 
     def settle_day_order(self, rows: Iterable[bytes]) -> None:
         """A file's own dates may show whether 03/04 puts the day first."""

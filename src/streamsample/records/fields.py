@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsample.records.shapes import Shaped
+from streamsample.records.columns import Columns
 from streamsample.records.values import Mask, Record, texts
 
 
@@ -48,8 +48,11 @@ def column(records: Sequence[Record], field: str) -> list[Any]:
 
 
 def as_parsed(records: Sequence[Record], field: str) -> Sequence[Any]:
-    """The field's values; objects among them may still be `Shaped`."""
-    values = records.under(field) if isinstance(records, Shaped) else list(map(dict.get, records, repeat(field)))
+    """The field's values; objects among them may still be `Columns`."""
+    if isinstance(records, Columns):
+        values: Sequence[Any] = records.columns.get(field) or [None] * len(records)
+    else:
+        values = list(map(dict.get, records, repeat(field)))
     if "." not in field:
         return values
     if values.count(None) == len(values):
@@ -58,12 +61,8 @@ def as_parsed(records: Sequence[Record], field: str) -> Sequence[Any]:
     return [lookup(record, field) for record in records]
 
 
-def _below(objects: Sequence[Any], key: str) -> Sequence[Any]:
-    if not isinstance(objects, Shaped):
-        return [one[key] for one in objects]
-    if key not in objects.keys:
-        raise KeyError(key)
-    return objects.under(key)
+def _below(objects: Sequence[Any], key: str) -> Any:
+    return objects.columns[key] if isinstance(objects, Columns) else [one[key] for one in objects]
 
 
 def flattened(table: Mapping[str, Any], prefix: str = "") -> Record:

@@ -2,16 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from itertools import accumulate
+from functools import lru_cache
+from itertools import accumulate, filterfalse
+from types import NoneType
 from typing import Any
 
 import msgspec
 
 from streamsample.errors import RecordError
-from streamsample.records.fields import top_keys
-from streamsample.records.shapes import parse_shaped
+from streamsample.records.columns import Inner, parse_columns
+from streamsample.records.fields import is_within, top_keys
 from streamsample.records.values import Record
 
 MAX_BYTES = 1_000_000  # leaves room for a row's own fields in Kafka's default message size
@@ -34,7 +36,7 @@ _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _NOT_OPENERS = bytes(set(range(256)) - set(b"[{\0"))
 _TOO_MANY_OPENERS = b"[" * (MAX_DEPTH + 1)
-_MAX_SHAPED_KEYS = 1000
+_MAX_INNER_KEYS = 4096
 _decode_whole = msgspec.json.Decoder(dict).decode
 
 
@@ -88,10 +90,18 @@ def parse_or_empty(value: bytes) -> Record:
 
 
 class BatchParser:
-    """The fast path: parses a batch with nothing odd in it, building only the fields in use."""
+    """The fast path: parses a batch with nothing odd in it, building only the fields in use.
 
-    def __init__(self, fields: Iterable[str] | None) -> None:
+    The numbers in an object of `features` become floats, unless they are `categorical` or a field of their own.
+    """
+
+    def __init__(
+        self, fields: Collection[str] | None, features: Iterable[str] = (), categorical: Iterable[str] = ()
+    ) -> None:
         self._keys = None if fields is None else sorted({key for field in fields for key in top_keys(field)})
+        self._features = [key for key in dict.fromkeys(features) if key in (fields or ())]
+        self._exact = [*categorical, *(field for field in fields or () if field not in self._features)]
+        self._inner = lru_cache(64)(self._sort_keys)
 
     def parse(self, values: Sequence[Any]) -> Sequence[Record] | None:
         """None if any value needs a closer look."""
@@ -107,13 +117,27 @@ class BatchParser:
             joined.decode()  # the decoder does not check the text that it skips
             if self._keys is None or not values:
                 return list(map(_decode_whole, values))
-            first = _decode_whole(values[0])
-            with suppress(ValueError, msgspec.ValidationError):  # most streams have the same keys in every object
-                return parse_shaped(tuple((key, _inner_keys(first.get(key))) for key in self._keys), values)
-            return parse_shaped(tuple((key, ()) for key in self._keys), values)
+            if inners := self._inners(values[0]):
+                keys = tuple(key for key in self._keys if not any(key == inner.key for inner in inners))
+                with suppress(ValueError, msgspec.DecodeError):
+                    return parse_columns(values, keys, inners)
+            return parse_columns(values, tuple(self._keys))
         except (TypeError, ValueError, RecursionError, msgspec.DecodeError):
             return None
 
+    def _inners(self, value: bytes) -> tuple[Inner, ...]:
+        """As one record has them, since in most streams all do."""
+        record = _decode_whole(value) if self._features else {}
+        objects = {key: own for key in self._features if isinstance(own := record.get(key), dict)}
+        return tuple(
+            self._inner(key, tuple((name, type(one) in (int, float, NoneType)) for name, one in own.items()))
+            for key, own in objects.items()
+            if 0 < len(own) <= _MAX_INNER_KEYS
+        )
 
-def _inner_keys(value: Any) -> tuple[str, ...]:
-    return tuple(value) if isinstance(value, dict) and len(value) <= _MAX_SHAPED_KEYS else ()
+    def _sort_keys(self, key: str, kinds: tuple[tuple[str, bool], ...]) -> Inner:
+        floats = {
+            name: is_number and not any(is_within(f"{key}.{name}", field) for field in self._exact)
+            for name, is_number in kinds
+        }
+        return Inner(key, tuple(filter(floats.get, floats)), tuple(filterfalse(floats.get, floats)))

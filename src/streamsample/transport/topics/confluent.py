@@ -1,11 +1,13 @@
 """The faster client: confluent-kafka, on librdkafka."""
 
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import filterfalse, groupby
+from operator import itemgetter
 from typing import Any
 
 import confluent_kafka as ck
@@ -25,7 +27,7 @@ from streamsample.transport.topics.client import (
     OutOfRangeError,
 )
 
-_POLL_RECORDS = 5000
+_POLL_PAGES, _PAGE = 10, 500
 _REFUSALS = (
     KafkaError._AUTHENTICATION,
     KafkaError._INVALID_ARG,
@@ -68,18 +70,32 @@ def _options(settings: Kafka) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _by_partition(given: list[Any]) -> tuple[dict[Any, list[Any]], dict[Any, int]]:
-    """The messages, and the ends that were reached. They come in long runs, which are moved whole."""
-    grouped: dict[Any, list[Any]] = defaultdict(list)
-    ends = {}
-    for notice in filter(ck.Message.error, given):
-        if (error := notice.error()).code() != KafkaError._PARTITION_EOF:
-            raise KafkaException(error)
-        ends[notice.topic(), notice.partition()] = notice.offset() or 0
-    for topic, own in groupby(filterfalse(ck.Message.error, given) if ends else given, ck.Message.topic):
-        for number, run in groupby(own, ck.Message.partition):
-            grouped[topic, number] += run
-    return grouped, ends
+class _Harvest:
+    """Takes messages apart a page at a time, while they are in the processor's cache."""
+
+    def __init__(self) -> None:
+        self._columns: dict[Partition, tuple[list[Any], list[Any], list[Any]]] = defaultdict(lambda: ([], [], []))
+        self._stops: dict[Partition, int] = defaultdict(int)
+
+    def add(self, messages: list[Any]) -> None:
+        for notice in (notices := list(filter(ck.Message.error, messages))):
+            if (error := notice.error()).code() != KafkaError._PARTITION_EOF:
+                raise KafkaException(error)
+            self._reach(Partition(notice.topic(), notice.partition()), notice.offset() or 0)
+        for topic, own in groupby(filterfalse(ck.Message.error, messages) if notices else messages, ck.Message.topic):
+            for number, grouped in groupby(own, ck.Message.partition):
+                run, partition = list(grouped), Partition(str(topic), number or 0)
+                offsets, values, stamps = self._columns[partition]
+                offsets += map(ck.Message.offset, run)
+                values += map(ck.Message.value, run)
+                stamps += map(itemgetter(1), map(ck.Message.timestamp, run))
+                self._reach(partition, offsets[-1] + 1)
+
+    def fetched(self) -> dict[Partition, Fetched]:
+        return {partition: Fetched(*self._columns[partition], stop) for partition, stop in self._stops.items()}
+
+    def _reach(self, partition: Partition, offset: int) -> None:
+        self._stops[partition] = max(self._stops[partition], offset)
 
 
 class ConfluentConsumer:
@@ -122,18 +138,17 @@ class ConfluentConsumer:
         self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in offsets.items()])
 
     def poll(self) -> dict[Partition, Fetched]:
+        harvest, deadline = _Harvest(), time.monotonic() + WAIT_MS / 1000
         with _translated(self._settings):
-            consume, wait = self._consumer.consume, WAIT_MS / 1000
-            given = consume(_POLL_RECORDS, wait) if self._gathers else consume(1, wait) + consume(_POLL_RECORDS, 0)
-            grouped, ends = _by_partition(given)
-        polled = {}
-        for own in grouped.keys() | ends.keys():
-            messages = grouped[own]
-            offsets, values = [m.offset() for m in messages], [m.value() for m in messages]
-            stop = max(ends.get(own, 0), offsets[-1] + 1 if offsets else 0)
-            polled[Partition(*own)] = Fetched(offsets, values, [m.timestamp()[1] for m in messages], stop)
-            if own in self._next:
-                self._next[Partition(*own)] = stop
+            if not self._gathers:
+                harvest.add(self._consumer.consume(1, WAIT_MS / 1000))
+            for _ in range(_POLL_PAGES):
+                wait = max(0, deadline - time.monotonic()) if self._gathers else 0
+                harvest.add(page := self._consumer.consume(_PAGE, wait))
+                if len(page) < _PAGE:
+                    break
+        polled = harvest.fetched()
+        self._next |= {partition: own.stop for partition, own in polled.items() if partition in self._next}
         return polled
 
     def seek(self, partition: Partition, offset: int) -> None:
