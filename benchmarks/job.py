@@ -25,7 +25,7 @@ def numeric(rng, count=10):
     return {f"f{n}": round(rng.gauss(0, 1), 4) for n in range(count)}
 
 
-def traffic(count, rate=2000, labelled=0.1, window_s=WINDOW_S, countries=COUNTRIES, features=numeric):
+def traffic(count, rate=2000, labelled=0.1, window_s=WINDOW_S, countries=COUNTRIES, features=numeric, start=T0):
     """Events of about 220 bytes and their labels, each as (milliseconds, id, JSON), in time order."""
     rng, events, labels = random.Random(0), [], []
     pool = [(json.dumps(own := features(rng), separators=(",", ":")).encode(), own) for _ in range(min(count, 20_011))]
@@ -33,7 +33,7 @@ def traffic(count, rate=2000, labelled=0.1, window_s=WINDOW_S, countries=COUNTRI
         (spelled, own), name, time = (
             rng.choice(pool),
             b"e%011d" % (n * 2654435761 % 10**11),
-            T0 * 1000 + int(n * 1000 / rate),
+            start * 1000 + int(n * 1000 / rate),
         )
         fields = name, time, rng.randrange(countries), 1 + rng.expovariate(0.02), spelled
         events.append((time, name, b'{"id":"%b","ts":%d,"country":"c%d","amount":%.2f,"features":%b}' % fields))

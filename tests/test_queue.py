@@ -7,7 +7,7 @@ from statistics import fmean
 
 import pytest
 
-from streamsample.config.tasks import Queue
+from streamsample.config.queues import Queue
 from streamsample.labelling.rounds import Schedule
 from streamsample.records import times
 from tests.support.project import DAY, HOUR, T0

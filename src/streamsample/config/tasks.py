@@ -8,12 +8,10 @@ from pydantic import Field, model_validator
 from streamsample.config.base import AnyLabel, Fields, Name, Section, SettingError, Where, choices
 from streamsample.config.feedback import DELAY, Feedback
 from streamsample.config.functions import Function
-from streamsample.config.queues import MAX_ROUND_ITEMS, Queue
+from streamsample.config.queues import Queue
 from streamsample.errors import RecordError
 from streamsample.records.labels import LabelReader
 from streamsample.records.values import Label
-
-__all__ = ["DELAY", "MAX_ROUND_ITEMS", "Feedback", "Queue", "Task"]
 
 
 class Task(Section):

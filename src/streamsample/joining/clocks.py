@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from streamsample.joining.blocks import Agenda
+from streamsample.records.values import Ints
 
 NEVER, FOREVER = -(2**62), 2**62
 
@@ -23,6 +24,20 @@ class Position(Struct, omit_defaults=True, frozen=True):
     # Records up to these times may have been deleted unread. FOREVER until the next record shows the time.
     trimmed_until: int = NEVER  # before reading began
     lost_until: int = NEVER  # since then
+
+    def arrived_at(self, offset: int) -> "Position":
+        """Reading goes on from `offset`. If that is past this position, the records between were deleted."""
+        if self.offset is None:
+            return replace(self, offset=offset, trimmed_until=FOREVER if offset else NEVER)
+        if offset > self.offset:
+            return replace(self, offset=offset, lost=self.lost + offset - self.offset, lost_until=FOREVER)
+        return self
+
+    def having_seen(self, times: Ints) -> "Position":
+        if not len(times):
+            return self
+        earliest = int(times.min(initial=times[0] if self.earliest is None else self.earliest))
+        return replace(self.with_gaps_ended(int(times[0])), clock=int(times.max(initial=self.clock)), earliest=earliest)
 
     def with_gaps_ended(self, time: int) -> "Position":
         gaps = {gap: time for gap in ("trimmed_until", "lost_until") if getattr(self, gap) == FOREVER}

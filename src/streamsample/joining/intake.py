@@ -7,7 +7,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from streamsample.config.tasks import Feedback, Task
+from streamsample.config.feedback import Feedback
+from streamsample.config.tasks import Task
 from streamsample.joining.blocks import ROWS, Agenda, Block, Codec
 from streamsample.joining.index import Listings, joined, listings
 from streamsample.joining.rules import Rules

@@ -14,8 +14,9 @@ from streamsample.joining.index import NO_LISTINGS, Index, Listings, shifted
 from streamsample.joining.intake import Intake, Packed
 from streamsample.joining.rules import WAITING
 from streamsample.joining.settlement import Settlement
-from streamsample.records.decoder import NO_TIME, Decoder, in_memory
+from streamsample.records.decoder import NO_TIME, Decoder
 from streamsample.records.feedback import FeedbackDecoder
+from streamsample.records.in_memory import in_memory
 from streamsample.records.rows import as_dicts
 from streamsample.records.values import Record
 

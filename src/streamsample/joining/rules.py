@@ -6,7 +6,8 @@ from typing import cast
 
 from msgspec import Struct
 
-from streamsample.config.tasks import Feedback, Task
+from streamsample.config.feedback import Feedback
+from streamsample.config.tasks import Task
 from streamsample.records.times import MINUTE, SECOND
 from streamsample.records.values import Label
 

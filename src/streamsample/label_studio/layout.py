@@ -2,7 +2,8 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from streamsample.config.tasks import Queue, Task
+from streamsample.config.queues import Queue
+from streamsample.config.tasks import Task
 from streamsample.records.values import text
 
 ALL_FIELDS = "streamsample_fields"

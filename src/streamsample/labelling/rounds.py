@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from streamsample.config.base import Budget
-from streamsample.config.tasks import MAX_ROUND_ITEMS, Queue
+from streamsample.config.queues import MAX_ROUND_ITEMS, Queue
 from streamsample.records.times import HOUR
 from streamsample.records.values import Ints
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from streamsample.config.feedback import Feedback
 from streamsample.config.pipeline import Config
-from streamsample.config.tasks import Feedback
 from streamsample.joining import rules
 from streamsample.pipeline.status import Report, status
 from streamsample.records import times

@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 
 from streamsample.errors import InputError, StaleCommitError
-from streamsample.pipeline.feed import Reader
 from streamsample.pipeline.results import written
 from streamsample.pipeline.session import Session
+from streamsample.pipeline.stages import Reader
 from streamsample.pipeline.wiring import assemble
 from streamsample.records import times
 from streamsample.records.batch import Chunk

@@ -3,50 +3,29 @@
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from streamsample.errors import GapError, ServerError, StaleCommitError
 from streamsample.joining import clocks
-from streamsample.joining.clocks import FOREVER, NEVER, Position
-from streamsample.pipeline.stages import Commits, Ledger, Stage
+from streamsample.joining.clocks import NEVER, Position
+from streamsample.pipeline.stages import Reader
 from streamsample.records import times
 from streamsample.records.batch import Chunk
-from streamsample.records.breaker import Breaker
-from streamsample.records.decoder import NO_TIME, Decoded, Decoder, OversizedError
+from streamsample.records.decoder import NO_TIME, OversizedError
+from streamsample.records.values import Ints
 from streamsample.store.positions import Track, read_tracks
-from streamsample.store.shards import TAKEN, Commit, Shard, Store
+from streamsample.store.shards import Commit, Shard, Store
 from streamsample.transport.base import Partition, Source
 
 log = logging.getLogger(__name__)
 _MAX_RECORDS = 5000
 _MAX_WORK = 12_000  # about as many microseconds for which a commit may keep Redis to itself
-
-
-@dataclass(frozen=True, slots=True)
-class Reader:
-    """One way to read a stream, and what is done with the result. Several may share a topic."""
-
-    stream: str
-    decoder: Decoder
-    stages: Sequence[Stage]
-    breaker: Breaker | None = None
-
-    @property
-    def tracks(self) -> list[Track]:
-        return [track for stage in self.stages for track in stage.tracks]
-
-    def plan(self, decoded: Decoded, records: int, commits: Commits) -> None:
-        for stage in self.stages:
-            if due := [track for track in stage.tracks if track in commits]:
-                stage.plan(decoded, commits)
-            for track in due:
-                commits[track].count(track.stage, {TAKEN: records if isinstance(stage, Ledger) else len(decoded.batch)})
-                track.owe(commits[track], [letter.id for letter in decoded.dead])
+Moves = dict[Track, Position]
 
 
 class Checkpoint(NamedTuple):
@@ -88,13 +67,8 @@ class Feed:
                 self._resume(partition)
             paces[partition] = pace(partition, clocks.source_clock(self._known[partition].values()))
         self.source.hold_back({partition for partition, own in paces.items() if own.is_held})
-        chunks = self.source.poll()
-        for chunk in chunks:
-            partition = Partition(chunk.stream, chunk.partition)
-            try:
-                self._take(partition, chunk, paces.get(partition, Pace()))
-            except StaleCommitError:
-                self.start_over(partition)
+        chunks = {Partition(chunk.stream, chunk.partition): chunk for chunk in self.source.poll()}
+        self._take(dict(chunks), {partition for partition, own in paces.items() if own.may_overfill})
         self._note_waits(paces, chunks)
         return bool(chunks)
 
@@ -137,10 +111,10 @@ class Feed:
         """Seconds out of the group, or for which a partition has had records and leave to read them but given none."""
         return time.monotonic() - min([self._last_joined, *self._waiting_since.values()])
 
-    def _note_waits(self, paces: Mapping[Partition, Pace], chunks: Sequence[Chunk]) -> None:
+    def _note_waits(self, paces: Mapping[Partition, Pace], moved: Collection[Partition]) -> None:
         if self.source.has_joined:
             self._last_joined = time.monotonic()
-        moved, positions = {(chunk.stream, chunk.partition) for chunk in chunks}, self.source.positions()
+        positions = self.source.positions()
         self._waiting_since = {
             partition: self._waiting_since.get(partition, time.monotonic())
             for partition, pace in paces.items()
@@ -173,67 +147,99 @@ class Feed:
             self.source.seek(partition, None)
         self._known[partition] = known
 
-    def _take(self, partition: Partition, chunk: Chunk, pace: Pace) -> None:
-        starts = {position.offset for position in self._known[partition].values()}
-        cuts = sorted(offset for offset in starts if offset is not None and chunk.start < offset < chunk.stop)
-        for start, stop in pairwise([chunk.start, *cuts, chunk.stop]):
-            while start < stop:
-                part = chunk.between(start, stop).first(self._batch_size)
-                if self._commit(partition, part, _Commits(needs_room=not pace.may_overfill)):
-                    start = part.stop
-                    self.records_read[partition.stream] += len(part.values)
+    def _take(self, left: dict[Partition, Chunk], may_overfill: Collection[Partition]) -> None:
+        while left:
+            bundle, first = self._bundle(left, may_overfill), next(iter(left))
+            try:
+                if not self._commit(bundle, _Commits(needs_room=first not in may_overfill)):
+                    continue
+            except StaleCommitError:
+                self.start_over(*bundle)
+                left = {partition: chunk for partition, chunk in left.items() if partition not in bundle}
+                continue
+            for partition, part in bundle.items():
+                self.records_read[partition.stream] += len(part.values)
+                left[partition] = left[partition].between(part.stop, left[partition].stop)
+            left = {partition: chunk for partition, chunk in left.items() if chunk.start < chunk.stop}
 
-    def _commit(self, partition: Partition, chunk: Chunk, commits: "_Commits") -> bool:
+    def _bundle(self, left: Mapping[Partition, Chunk], may_overfill: Collection[Partition]) -> dict[Partition, Chunk]:
+        """The start of the first chunk, and of those that can go in one commit with it."""
+        bundle: dict[Partition, Chunk] = {}
+        room, kind = self._batch_size, None
+        for partition, chunk in left.items():
+            own = partition.stream, self._due(partition, chunk), partition in may_overfill
+            if own == (kind := kind or own):
+                starts = (position.offset or 0 for position in self._known[partition].values())
+                stop = min([chunk.stop, *(start for start in starts if start > chunk.start)])  # where more are due
+                bundle[partition] = part = chunk.between(chunk.start, stop).first(room)
+                if not (room := room - len(part.values)):
+                    break
+        return bundle
+
+    def _due(self, partition: Partition, chunk: Chunk) -> set[Track]:
+        return {track for track, at in self._known[partition].items() if (at.offset or 0) <= chunk.start}
+
+    def _commit(self, bundle: Mapping[Partition, Chunk], commits: "_Commits") -> bool:
         """False, with the batch size lowered, if the batch is too large to hold or would keep Redis busy too long."""
-        known, lag = self._known[partition], max(0, self._ends.get(partition, 0) - chunk.stop)
-        moved: dict[Track, Position] = {}
-        judged = []
-        for reader in self._readers[partition.stream]:
-            if due := {t: commits[t.shard] for t in reader.tracks if (known[t].offset or 0) <= chunk.start}:
+        chunks = list(bundle.values())
+        edges, waiting = list(accumulate(len(chunk.values) for chunk in chunks)), self._due(*next(iter(bundle.items())))
+        size, moved, judged = edges[-1], {partition: Moves() for partition in bundle}, []
+        for reader in self._readers[chunks[0].stream]:
+            if due := {track: commits[track.shard] for track in reader.tracks if track in waiting}:
                 try:
-                    decoded = reader.decoder.decode(chunk, bounded=True)
+                    decoded = reader.decoder.decode(*chunks, bounded=True)
                 except OversizedError as error:
                     self._batch_size = error.fitting
                     return False
                 if reader.breaker and reader.tracks[0] in due:  # the ledger's: only the first reading is judged
                     judged.append((reader.breaker, decoded))
-                moved |= {track: _advanced(known[track], chunk, decoded, lag) for track in due}
-                reader.plan(decoded, len(chunk.values), due)
+                for partition, moments in zip(bundle, np.split(decoded.clock_times, edges[:-1]), strict=True):
+                    moved[partition] |= self._advanced(partition, bundle[partition], due, moments[moments != NO_TIME])
+                reader.plan(decoded, size, due)
         work = max((commit.work for commit in commits.values()), default=0)
-        if work > _MAX_WORK and len(chunk.values) > 1:
-            self._batch_size = max(1, len(chunk.values) * _MAX_WORK * 3 // (4 * work))
+        if work > _MAX_WORK and size > 1:
+            self._batch_size = max(1, size * _MAX_WORK * 3 // (4 * work))
             return False
         if 2 * work < _MAX_WORK:
             self._batch_size = min(_MAX_RECORDS, 2 * self._batch_size)
         for breaker, decoded in judged:
             breaker.add(decoded)
             breaker.check()
-        self._move(partition, moved, commits)
+        self._move(moved, commits)
         return True
+
+    def _advanced(self, partition: Partition, chunk: Chunk, due: Collection[Track], moments: Ints) -> Moves:
+        known, lag = self._known[partition], max(0, self._ends.get(partition, 0) - chunk.stop)
+        after = {
+            old: replace(old.arrived_at(chunk.start), offset=chunk.stop, lag=lag).having_seen(moments)
+            for old in {known[track] for track in due}  # mostly one
+        }
+        return {track: after[known[track]] for track in due}
 
     def _refresh(self, partition: Partition, offset: int, checkpoint: Checkpoint) -> None:
         moved, lag = {}, max(0, self._ends.get(partition, 0) - offset)
         for track, old in self._known[partition].items():
-            new = replace(_arrived_at(old, offset), lag=lag)
+            new = replace(old.arrived_at(offset), lag=lag)
             if offset >= checkpoint.end:
                 clock = max(old.clock, checkpoint.newest.get(track, NEVER))
                 new = replace(new.with_gaps_ended(checkpoint.wall), clock=clock, confirmed=checkpoint.wall)
             if new != old:
                 moved[track] = new
         try:
-            self._move(partition, moved, _Commits(needs_room=False))
+            self._move({partition: moved}, _Commits(needs_room=False))
         except StaleCommitError:
             self.start_over(partition)
 
-    def _move(self, partition: Partition, moved: Mapping[Track, Position], commits: "_Commits") -> None:
-        known = self._known[partition]
-        for track, position in moved.items():
-            track.move(commits[track.shard], partition.number, known[track], position)
+    def _move(self, moved: Mapping[Partition, Moves], commits: "_Commits") -> None:
+        for partition, own in moved.items():
+            for track, position in own.items():
+                track.move(commits[track.shard], partition.number, self._known[partition][track], position)
         # The home shard goes first, so that an event is in its round before a label can look for it there.
         for shard in self._store.shards:
             if shard in commits:
                 commits[shard].apply()
-        known.update(moved)
+        for partition, own in moved.items():
+            self._known[partition].update(own)
 
 
 class _Commits(dict[Shard, Commit]):
@@ -243,20 +249,3 @@ class _Commits(dict[Shard, Commit]):
     def __missing__(self, shard: Shard) -> Commit:
         commit = self[shard] = Commit(shard, self._needs_room)
         return commit
-
-
-def _arrived_at(old: Position, offset: int) -> Position:
-    """Reading goes on from `offset`. If that is past the position, the records between were deleted."""
-    if old.offset is None:
-        return replace(old, offset=offset, trimmed_until=FOREVER if offset else NEVER)
-    if offset > old.offset:
-        return replace(old, offset=offset, lost=old.lost + offset - old.offset, lost_until=FOREVER)
-    return old
-
-
-def _advanced(old: Position, chunk: Chunk, decoded: Decoded, lag: int) -> Position:
-    new = replace(_arrived_at(old, chunk.start), offset=chunk.stop, lag=lag)
-    if not len(moments := decoded.clock_times[decoded.clock_times != NO_TIME]):
-        return new
-    earliest = int(moments.min(initial=moments[0] if old.earliest is None else old.earliest))
-    return replace(new.with_gaps_ended(int(moments[0])), clock=int(moments.max(initial=old.clock)), earliest=earliest)

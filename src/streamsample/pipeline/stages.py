@@ -1,17 +1,19 @@
 """What is done with each batch. A stage has its own positions, so a new one starts from the oldest record."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from streamsample.joining.intake import Packed
 from streamsample.joining.rules import WAITING
 from streamsample.pipeline.samples import StoredSample
 from streamsample.records.batch import Batch
+from streamsample.records.breaker import Breaker
 from streamsample.records.decoder import Decoded, Decoder
 from streamsample.store import charts, outbox
 from streamsample.store.joins import JoinShard
 from streamsample.store.positions import Track
-from streamsample.store.shards import Commit, Store
+from streamsample.store.shards import TAKEN, Commit, Store
 
 Commits = Mapping[Track, Commit]
 
@@ -76,3 +78,25 @@ class Holding:
                     charts.count_hours(commit, track, packed.traffic)
                 if packed.example_keys:
                     track.note(commit, {"examples": ", ".join(key[:60] for key in packed.example_keys)})
+
+
+@dataclass(frozen=True, slots=True)
+class Reader:
+    """One way to read a stream, and what is done with the result. Several may share a topic."""
+
+    stream: str
+    decoder: Decoder
+    stages: Sequence[Stage]
+    breaker: Breaker | None = None
+
+    @property
+    def tracks(self) -> list[Track]:
+        return [track for stage in self.stages for track in stage.tracks]
+
+    def plan(self, decoded: Decoded, records: int, commits: Commits) -> None:
+        for stage in self.stages:
+            if due := [track for track in stage.tracks if track in commits]:
+                stage.plan(decoded, commits)
+            for track in due:
+                commits[track].count(track.stage, {TAKEN: records if isinstance(stage, Ledger) else len(decoded.batch)})
+                track.owe(commits[track], [letter.id for letter in decoded.dead])

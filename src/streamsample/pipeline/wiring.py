@@ -7,12 +7,12 @@ from functools import partial
 
 from streamsample.pipeline import lifecycle, reading
 from streamsample.pipeline.desk import Desk
-from streamsample.pipeline.feed import Feed, Reader
+from streamsample.pipeline.feed import Feed
 from streamsample.pipeline.samples import StoredSample
 from streamsample.pipeline.scoring import Scoring
 from streamsample.pipeline.session import Session
 from streamsample.pipeline.settling import Settler
-from streamsample.pipeline.stages import Holding, Ledger, Sampling, Stage
+from streamsample.pipeline.stages import Holding, Ledger, Reader, Sampling, Stage
 from streamsample.pipeline.teaching import Teacher
 from streamsample.pipeline.weak_labels import WeakLabelling
 from streamsample.pipeline.worker import Worker

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -43,8 +44,27 @@ class Chunk:
     def first(self, count: int) -> Self:
         return self.between(self.start, self.offsets[count]) if count < len(self.offsets) else self
 
-    def default_id(self, index: int) -> str:
-        return f"{self.partition}-{self.offsets[index]}" if self.rows is None else str(self.rows[index])
+
+class Bundle:
+    """Chunks of one stream, end to end. Live traffic comes in small ones, and each batch has its fixed costs."""
+
+    def __init__(self, chunks: Sequence[Chunk]) -> None:
+        self._chunks = chunks
+        self.values = list(chain.from_iterable(chunk.values for chunk in chunks))
+        self.arrivals = np.concatenate([chunk.arrivals for chunk in chunks])
+        self.rows = chunks[0].rows  # a file has one partition, so its chunks come alone
+
+    @cached_property
+    def places(self) -> list[tuple[int, int]]:
+        """Each record's partition, and its offset or row number."""
+        if self.rows is not None:
+            return list(zip(repeat(self._chunks[0].partition), self.rows.tolist()))
+        return [(chunk.partition, offset) for chunk in self._chunks for offset in chunk.offsets]
+
+    def default_ids(self) -> list[str]:
+        if self.rows is not None:
+            return list(map(str, self.rows.tolist()))
+        return [f"{partition}-{offset}" for partition, offset in self.places]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Turns a chunk into a batch, and accounts for every record that does not get there."""
+"""Turns chunks into a batch, and accounts for every record that does not get there."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,19 +11,16 @@ import numpy as np
 from streamsample.config.sources import Events, Reading
 from streamsample.errors import RecordError
 from streamsample.records import fields, times
-from streamsample.records.batch import MAX_ID_LENGTH, Batch, Chunk, compound
+from streamsample.records.batch import MAX_ID_LENGTH, Batch, Bundle, Chunk, compound
+from streamsample.records.draft import ACCEPTED, DEAD, FILTERED, OUTCOMES, TOMBSTONE, Draft
 from streamsample.records.parsing import MAX_BYTES, BatchParser, is_framed, parse, parse_or_empty
 from streamsample.records.rows import DeadLetter
-from streamsample.records.values import Ints, Mask, Record, is_blank, plain, shown
+from streamsample.records.values import Ints, Mask, Record, is_blank, shown
 
 NO_TIME = np.iinfo(np.int64).min
 MAX_EXPLODED_BYTES = 16 * MAX_BYTES
 _BYTES_PER_EVENT = 1500  # so that a batch of tiny events is bounded too
 MAX_QUOTED_BYTES = 100_000
-
-# A record takes the highest outcome among its events; only an exploded record has several.
-OUTCOMES = ("empty", "tombstone", "filtered", "blank", "accepted", "dead")
-EMPTY, TOMBSTONE, FILTERED, BLANK, ACCEPTED, DEAD = range(len(OUTCOMES))
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,34 +32,10 @@ class Decoded:
 
 
 class OversizedError(Exception):
-    """A chunk explodes to more than one batch should hold."""
+    """A bundle explodes to more than one batch should hold."""
 
     def __init__(self, fitting: int) -> None:
         self.fitting = fitting
-
-
-class Draft:
-    """A chunk on its way to a batch. `origins` maps each event to its record in the chunk."""
-
-    def __init__(self, chunk: Chunk) -> None:
-        self.chunk = chunk
-        self.records: Sequence[Record] = []
-        self.meanings: Sequence[Record] | None = None  # what the batch gets in place of the records
-        self.payloads: Sequence[bytes] = []
-        self.origins: Ints = np.arange(len(chunk.values))
-        self.outcomes = np.full(len(chunk.values), EMPTY)
-        self.reasons: dict[int, str] = {}
-
-    def places(self) -> Ints:
-        """Each event's place among those of its record."""
-        return np.arange(len(self.origins)) - np.searchsorted(self.origins, self.origins)
-
-    def reject(self, event: int, reason: str) -> None:
-        self.reasons.setdefault(int(self.origins[event]), reason)
-
-    def note(self, events: Mask, outcome: int) -> None:
-        records = self.origins[events]
-        self.outcomes[records] = np.maximum(self.outcomes[records], outcome)
 
 
 class Decoder:
@@ -95,8 +68,8 @@ class Decoder:
             except OversizedError as error:
                 size = error.fitting
 
-    def decode(self, chunk: Chunk, bounded: bool = False) -> Decoded:
-        draft = self._parse(chunk, bounded)
+    def decode(self, *chunks: Chunk, bounded: bool = False) -> Decoded:
+        draft = self._parse(bundle := Bundle(chunks), bounded)
         wanted = fields.matching(draft.records, self.reading.where)
         draft.note(~wanted, FILTERED)
         moments, faults = self._times(draft)
@@ -108,7 +81,7 @@ class Decoder:
         draft.note(wanted, ACCEPTED)
         draft.outcomes[list(draft.reasons)] = DEAD
 
-        clock_times = np.full(len(chunk.values), NO_TIME)
+        clock_times = np.full(len(bundle.values), NO_TIME)
         np.maximum.at(clock_times, draft.origins, moments)
         clock_times[list(draft.reasons)] = NO_TIME
         batch = Batch(ids, moments, draft.meanings or draft.records, draft.payloads)
@@ -116,17 +89,17 @@ class Decoder:
         return Decoded(
             batch.keep(wanted & (draft.outcomes[draft.origins] == ACCEPTED)),
             +Counter(dict(zip(OUTCOMES, tally, strict=True))),
-            [self._dead_letter(chunk, index, reason) for index, reason in sorted(draft.reasons.items())],
-            np.minimum(clock_times, chunk.arrivals),  # a producer's fast clock closes no window
+            [self._dead_letter(bundle, index, reason) for index, reason in sorted(draft.reasons.items())],
+            np.minimum(clock_times, bundle.arrivals),  # a producer's fast clock closes no window
         )
 
     def _interpret(self, draft: Draft, wanted: Mask) -> Mask:
         """Which of the wanted events go on."""
         return wanted
 
-    def _parse(self, chunk: Chunk, bounded: bool) -> Draft:
-        draft = Draft(chunk)
-        values = cast(Sequence[bytes], self._unframed(draft) if self.unframe else chunk.values)
+    def _parse(self, bundle: Bundle, bounded: bool) -> Draft:
+        draft = Draft(bundle)
+        values = cast(Sequence[bytes], self._unframed(draft) if self.unframe else bundle.values)
         parsed = self._parser.parse(values)
         if parsed is not None and not self.reading.explode:
             draft.records = parsed
@@ -152,7 +125,7 @@ class Decoder:
         return draft
 
     def _unframed(self, draft: Draft) -> list[bytes | None]:
-        values = list(draft.chunk.values)
+        values = list(draft.bundle.values)
         for index, value in enumerate(values):
             try:
                 values[index] = self._as_json(value) if value else None
@@ -195,14 +168,14 @@ class Decoder:
 
     def _times(self, draft: Draft) -> tuple[Ints, dict[int, str]]:
         """Each event's time, and what is wrong with those that have none."""
-        field, chunk = self.reading.time, draft.chunk
+        field, bundle = self.reading.time, draft.bundle
         if field is None:
-            stamps = chunk.arrivals if chunk.rows is None else chunk.rows * times.SECOND
+            stamps = bundle.arrivals if bundle.rows is None else bundle.rows * times.SECOND
             return stamps[draft.origins], {}
         values = fields.column(draft.records, field)
         moments, faults = self._instants(values)
-        for event in np.flatnonzero(moments > chunk.arrivals[draft.origins] + self.reading.max_ahead).tolist():
-            ahead = times.span(int(moments[event] - chunk.arrivals[draft.origins[event]]))
+        for event in np.flatnonzero(moments > bundle.arrivals[draft.origins] + self.reading.max_ahead).tolist():
+            ahead = times.span(int(moments[event] - bundle.arrivals[draft.origins[event]]))
             faults[event] = f"is {ahead} ahead of the record's arrival, more than max_ahead allows"
             moments[event] = NO_TIME
         missing = f'the time field "{field}" is missing or empty'
@@ -231,7 +204,7 @@ class Decoder:
     def _ids(self, draft: Draft, wanted: Mask) -> list[str]:
         names = self.reading.id
         if not names:
-            ids = list(map(draft.chunk.default_id, draft.origins.tolist()))
+            ids = list(map(draft.bundle.default_ids().__getitem__, draft.origins.tolist()))
             if not self.reading.explode:
                 return ids
             return [f"{record}|{place}" for record, place in zip(ids, draft.places().tolist(), strict=True)]
@@ -245,10 +218,10 @@ class Decoder:
                     draft.reject(event, f"the id has {len(spelled):,} characters; the limit is {MAX_ID_LENGTH:,}")
         return cast(list[str], found)
 
-    def _dead_letter(self, chunk: Chunk, index: int, reason: str) -> DeadLetter:
-        offset = chunk.offsets[index] if chunk.rows is None else int(chunk.rows[index])
-        place, arrival = f"{self.name}:{chunk.partition}:{offset}", times.iso(chunk.arrivals.item(index))
-        return self.quote(DeadLetter(place, self.name, chunk.partition, offset, arrival, reason), chunk.values[index])
+    def _dead_letter(self, bundle: Bundle, index: int, reason: str) -> DeadLetter:
+        partition, offset = bundle.places[index]
+        place, arrival = f"{self.name}:{partition}:{offset}", times.iso(bundle.arrivals.item(index))
+        return self.quote(DeadLetter(place, self.name, partition, offset, arrival, reason), bundle.values[index])
 
     def quote(self, letter: DeadLetter, value: bytes | None) -> DeadLetter:
         """The letter with as much of the record as may be kept."""
@@ -264,21 +237,3 @@ class Decoder:
             except UnicodeDecodeError:
                 letter.record_base64 = value
         return letter
-
-
-def in_memory(decoder: Decoder) -> Callable[[Iterable[Record]], Decoded]:
-    """A function that decodes dicts as the rows of one growing file. A bad one fails the whole call."""
-    seen = 0
-
-    def decode(records: Iterable[Record]) -> Decoded:
-        nonlocal seen
-        values = [msgspec.json.encode(record, enc_hook=plain) for record in records]
-        rows = np.arange(seen, seen + len(values))
-        arrivals = np.full(len(values), times.now())
-        decoded = decoder.decode(Chunk("", 0, 0, len(values), range(len(values)), values, arrivals, rows))
-        if decoded.dead:
-            raise RecordError(f"record {decoded.dead[0].offset - seen}: {decoded.dead[0].reason}")
-        seen += len(values)
-        return decoded
-
-    return decode

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from streamsample.config.tasks import DELAY, Feedback, Task
+from streamsample.config.feedback import DELAY, Feedback
+from streamsample.config.tasks import Task
 from streamsample.errors import RecordError
 from streamsample.records import fields
-from streamsample.records.decoder import BLANK, Decoder, Draft
+from streamsample.records.decoder import Decoder
+from streamsample.records.draft import BLANK, Draft
 from streamsample.records.labels import LabelReader
 from streamsample.records.parsing import loads
 from streamsample.records.values import Label, Mask, is_blank, shown
@@ -45,7 +47,7 @@ class FeedbackDecoder(Decoder):
             except RecordError as error:
                 draft.reject(event, str(error))
         # Of the record as it came, so that `drop` has no say in which labels are the same.
-        whole = np.array([xxh3_64_intdigest(value or b"") for value in draft.chunk.values], np.uint64)
+        whole = np.array([xxh3_64_intdigest(value or b"") for value in draft.bundle.values], np.uint64)
         own = (whole[draft.origins] ^ draft.places().astype(np.uint64)).tolist()
         draft.meanings = [{LABEL_KEY: label, DIGEST_KEY: digest} for label, digest in zip(labels, own, strict=True)]
         draft.note(blank, BLANK)

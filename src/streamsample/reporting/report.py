@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from streamsample.config.tasks import DELAY, Feedback
+from streamsample.config.feedback import DELAY, Feedback
 from streamsample.errors import InputError
 from streamsample.estimation.breakdown import Basis, Question, between, breakdown
 from streamsample.estimation.delays import about_window, cut_off

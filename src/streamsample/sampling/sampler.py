@@ -6,7 +6,8 @@ from typing import Any
 from streamsample.config.samples import Sample
 from streamsample.config.sources import Reading
 from streamsample.errors import ConfigError
-from streamsample.records.decoder import Decoder, in_memory
+from streamsample.records.decoder import Decoder
+from streamsample.records.in_memory import in_memory
 from streamsample.records.rows import SampleRow, as_dicts, in_time_order, keep_latest
 from streamsample.records.values import Record
 from streamsample.sampling.design import Design

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from streamsample.config.tasks import Queue
+from streamsample.config.queues import Queue
 from streamsample.joining.clocks import NEVER
 from streamsample.labelling.journal import Answer, Pick
 from streamsample.labelling.votes import opinions

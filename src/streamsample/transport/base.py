@@ -27,7 +27,8 @@ class Source(Protocol):
     has_joined: bool  # whether it knows its partitions yet
 
     def poll(self) -> list[Chunk]:
-        """Waits briefly at most. A partition gives nothing until `seek` has placed it and `hold_back` left it out."""
+        """Waits briefly at most. A partition gives one chunk at most, and none until `seek` has placed it and
+        `hold_back` left it out."""
 
     def positions(self) -> Mapping[Partition, int | None]:
         """The partitions that this worker owns and the next offset of each; None where it needs a `seek`."""

@@ -102,6 +102,7 @@ class ConfluentConsumer:
     def __init__(self, settings: Kafka, group: str | None) -> None:
         self._settings = settings
         self._gathers = bool(group)  # live traffic into batches; other readers take whatever has come
+        self._last_poll = time.monotonic()
         self._paused: dict[Partition, bool] = {}  # pausing throws away what was fetched, so it is never repeated
         self._next: dict[Partition, int] = {}
         own = {
@@ -138,7 +139,7 @@ class ConfluentConsumer:
         self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in offsets.items()])
 
     def poll(self) -> dict[Partition, Fetched]:
-        harvest, deadline = _Harvest(), time.monotonic() + WAIT_MS / 1000
+        harvest, deadline = _Harvest(), self._last_poll + WAIT_MS / 1000
         with _translated(self._settings):
             if not self._gathers:
                 harvest.add(self._consumer.consume(1, WAIT_MS / 1000))
@@ -147,7 +148,7 @@ class ConfluentConsumer:
                 harvest.add(page := self._consumer.consume(_PAGE, wait))
                 if len(page) < _PAGE:
                     break
-        polled = harvest.fetched()
+        polled, self._last_poll = harvest.fetched(), time.monotonic()
         self._next |= {partition: own.stop for partition, own in polled.items() if partition in self._next}
         return polled
 
