@@ -59,7 +59,7 @@ LOADS = {
     "A field dropped": Load(config={"drop": ["features.f9"]}, share=0.2),
     "A label for every event": Load({"labelled": 1}, share=0.2),
     "A default for every event": Load(config={"default": False}, share=0.2),
-    "Labels scattered over 30 days": Load({"rate": 0.1, "window_s": 30 * 86_400}, {"window": "30d"}),
+    "Labels scattered over 30 days": Load({"window_s": 30 * 86_400}, {"window": "30d"}),
     "Ten tasks": Load(config={"tasks": 10}, share=0.2),
 }
 

@@ -8,6 +8,7 @@ import numpy as np
 from streamsample.config.tasks import Task
 from streamsample.learning.features import Encoder, Features
 from streamsample.learning.memory import CAPACITY, Memory
+from streamsample.records.columns import taken
 from streamsample.records.values import Floats, Record
 
 _MAX_BETWEEN_FITS = 50_000
@@ -44,14 +45,14 @@ class Committee:
 
     def learn(self, source: str, ids: Sequence[Hashable], records: Sequence[Record], targets: Floats) -> None:
         given = np.flatnonzero(~np.isnan(targets))
-        replaced = self.memory.add(source, zip(ids, records, targets.tolist(), strict=True))
+        replaced = self.memory.add(source, ids, records, targets)
         self.labels += len(given) - replaced
         self._since_fit += len(ids)
         # A fit costs more and gains less as labels pile up: it follows every 8th label at 400, every 1,250th at 5,000.
         if self._refits or self.labels <= CAPACITY:
             self._is_due |= self._since_fit >= min(self.labels**2 / 20_000, _MAX_BETWEEN_FITS)
         if not self._is_due and len(given):
-            lessons = self._lessons([records[at] for at in given.tolist()], targets[given], np.ones(len(given)))
+            lessons = self._lessons(taken(records, given), targets[given], np.ones(len(given)))
             losses = [model.learn(*lesson) for model, lesson in zip(self._models, lessons, strict=True)]
             self._is_due = self._alarm.rings(losses[0])
         elif not self._refits and self.labels > CAPACITY / 2:  # before the memory lets go of any

@@ -1,11 +1,13 @@
 """The labels that a model is fitted to."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
 from itertools import islice
 
 import numpy as np
 
+from streamsample.records.columns import Columns
+from streamsample.records.parsing import loads
 from streamsample.records.values import Floats, Record
 
 CAPACITY = 4000  # per source, so that a flood from one never pushes out another's
@@ -14,12 +16,13 @@ _HALF_LIFE = 1500  # in later labels from the same source
 
 class Memory:
     def __init__(self) -> None:
-        self._sources: dict[str, dict[Hashable, tuple[Record, float]]] = defaultdict(dict)
+        self._sources: dict[str, dict[Hashable, tuple[Record | bytes, float]]] = defaultdict(dict)
 
-    def add(self, source: str, lessons: Iterable[tuple[Hashable, Record, float]]) -> int:
+    def add(self, source: str, ids: Sequence[Hashable], records: Sequence[Record], targets: Floats) -> int:
         """A lesson replaces any with its id; one whose target is NaN only takes that back. Returns how many it did."""
         own, replaced = self._sources[source], 0
-        for key, record, target in lessons:
+        compact: Sequence[Record | bytes] = records.payloads if isinstance(records, Columns) else records
+        for key, record, target in zip(ids, compact, targets.tolist(), strict=True):
             replaced += own.pop(key, None) is not None
             if target == target:
                 own[key] = record, target
@@ -32,7 +35,7 @@ class Memory:
         lessons = [lesson for own in self._sources.values() for lesson in own.values()]
         ages = np.concatenate([np.arange(len(own))[::-1] for own in self._sources.values()])
         return (
-            [record for record, _ in lessons],
+            [loads(record) if isinstance(record, bytes) else record for record, _ in lessons],
             np.array([target for _, target in lessons]),
             0.5 ** (ages / _HALF_LIFE),
         )

@@ -12,6 +12,7 @@ from streamsample.records.batch import Batch
 from streamsample.records.parsing import loads
 from streamsample.records.rows import ANSWER, FEEDBACK, LabelledRow, SampleRow, withdrawn
 from streamsample.records.times import is_between
+from streamsample.records.values import Lazy
 from streamsample.sampling.design import Design, Draw
 from streamsample.sampling.gate import Gate
 from streamsample.sampling.reservoir import Cell, Reservoir
@@ -95,4 +96,9 @@ class StoredSample:
             events = (loads(row.event) for row in rows)
             records = [event | own for event, own in zip(events, records, strict=True)]
         times = np.array([time for time, _ in timed], np.int64)
-        return Batch([f"{row.source}:{row.id}" for row in rows], times, records, list(map(msgspec.json.encode, rows)))
+        return Batch(
+            [f"{row.source}:{row.id}" for row in rows],
+            times,
+            records,
+            Lazy(len(rows), lambda at: msgspec.json.encode(rows[at])),
+        )

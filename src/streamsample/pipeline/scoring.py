@@ -1,6 +1,7 @@
 """The stage that scores events and offers them to their rounds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -17,7 +18,7 @@ from streamsample.records import times
 from streamsample.records.batch import Batch
 from streamsample.records.decoder import Decoded
 from streamsample.records.rows import QueueRow
-from streamsample.records.values import Floats, Ints, Label, grouped
+from streamsample.records.values import Floats, Ints, Label, Lazy, grouped
 from streamsample.sampling.design import Draw, priority_keys
 from streamsample.sampling.gate import Gate
 from streamsample.sampling.hashing import salt
@@ -67,10 +68,19 @@ class Scoring:
         table = features.table if self._learner.has_model else None
         log_weights = self._weigher.log_weights(scores, confidence, starts, table)
         keys = priority_keys(batch.digests, self._salt, log_weights)
-        as_items = Batch(batch.ids, batch.times, batch.records, items)
+        as_items = replace(batch, payloads=Lazy(len(batch), lambda row: msgspec.json.encode(items.row(row))))
         queue.candidates.offer(commit, self._gate, Draw(as_items, keys, log_weights, starts))
         self._tally(commit, np.exp(log_weights), confidence, starts)
         self._flag(commit, items, scores, starts)
+
+    def catch_up(self) -> None:
+        """While no event comes, so that the model misses no lesson and `status` tells how it stands."""
+        before = self._learner.state
+        self._teacher.catch_up(self._learner)
+        if self._learner.state != before:
+            commit = Commit((track := self.tracks[0]).shard)
+            track.note(commit, {"model": self._learner.state})
+            commit.apply()
 
     def _tally(self, commit: Commit, weights: Floats, confidence: Floats, starts: Ints) -> None:
         rounds, places = grouped(starts)
@@ -90,17 +100,11 @@ class Scoring:
             self._desk.queue.flag(commit, start, limit, times.now() + settings.expire, flagged)
 
 
-class Items(Sequence[bytes]):
-    """The queue row that each event would get, made only for the few that need one."""
+class Items:
+    """The queue row that each event would get."""
 
     def __init__(self, task: str, classes: Sequence[Label], batch: Batch, scores: Scores, starts: Ints) -> None:
         self._task, self._classes, self._batch, self._scores, self._starts = task, classes, batch, scores, starts
-
-    def __len__(self) -> int:
-        return len(self._batch)
-
-    def __getitem__(self, row: int) -> bytes:  # type: ignore[override]
-        return msgspec.json.encode(self.row(row))
 
     def row(self, row: int) -> QueueRow:
         """As a flagged item; a round that picks it sets the reason and the probability."""

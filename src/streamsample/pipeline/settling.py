@@ -1,5 +1,6 @@
 """Turns a task's stored events and labels into rows, one short commit at a time."""
 
+import time
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -16,6 +17,8 @@ from streamsample.records.rows import FEEDBACK
 from streamsample.store import outbox
 from streamsample.store.joins import Backlog, JoinShard, Work
 from streamsample.store.shards import Commit, Store
+
+_LEASE_WAIT_S = 0.02  # for the worker that is settling
 
 
 class Settler:
@@ -45,6 +48,8 @@ class Settler:
                 self._settle(shard, work, commit)
                 with suppress(StaleCommitError):
                     commit.apply()
+            elif backlog is Backlog.SEVERAL_STEPS:
+                time.sleep(_LEASE_WAIT_S)
             behind |= backlog is Backlog.SEVERAL_STEPS
         return behind
 

@@ -8,7 +8,7 @@ from streamsample.labelling.votes import reconsidered
 from streamsample.learning.learner import Learner
 from streamsample.learning.training_log import STRATUM_SIZE, replay, training_design, worth_learning
 from streamsample.pipeline.samples import StoredSample
-from streamsample.records.parsing import loads
+from streamsample.records.parsing import BatchParser
 from streamsample.records.rows import ANSWER, FEEDBACK
 from streamsample.sampling.design import Design
 from streamsample.sampling.reservoir import merge
@@ -28,6 +28,7 @@ class Teacher:
         self._log = StoredSample(store, training_design(task, config.seed, not config.tasks[task].numeric))
         self._settings, self._has_model = config.tasks[task], config.has_model(task)
         self._classes = self._settings.classes or []
+        self._parser = BatchParser(config.events.features, config.events.features, config.events.categorical)
         self._subscription: Subscription | None = None
 
     def pass_on(self, commit: Commit, source: str, changes: Sequence[Change]) -> None:
@@ -62,6 +63,5 @@ class Teacher:
     def _teach(self, learner: Learner, source: str, given: Sequence[Lesson]) -> None:
         # Answers outlive a reset with other classes.
         given = [one for one in given if one.label is None or not self._classes or one.label in self._classes]
-        learner.learn(
-            [loads(one.event) for one in given], [one.label for one in given], [one.id for one in given], source
-        )
+        records = self._parser.parse_strict([one.event for one in given])
+        learner.learn(records, [one.label for one in given], [one.id for one in given], source)

@@ -30,6 +30,7 @@ class Parts:
     readers: list[Reader]
     settlers: list[Settler]
     desks: list[Desk]
+    scorers: list[Scoring]
 
 
 def assemble(session: Session, complete_until: int | None = None) -> Parts:
@@ -39,12 +40,13 @@ def assemble(session: Session, complete_until: int | None = None) -> Parts:
     for name, sample in config.samples.items():
         if not sample.of:
             event_stages.append(Sampling(StoredSample(store, Design(name, sample, config.seed))))
-    parts = Parts([_reader(decoders["events"], event_stages)], [], [])
+    parts = Parts([_reader(decoders["events"], event_stages)], [], [], [])
     for name, task in config.tasks.items():
         teacher, desk = Teacher(config, name, store), None
         if task.queue:
             parts.desks.append(desk := Desk(config, name, store, session.output, teacher))
-            event_stages.append(Scoring(config, name, desk, teacher))
+            parts.scorers.append(scoring := Scoring(config, name, desk, teacher))
+            event_stages.append(scoring)
         if task.functions:
             event_stages.append(WeakLabelling(config, name, store))
         if task.feedback:
@@ -75,7 +77,7 @@ def open_worker(
             if readers := [reader for reader in parts.readers if bool(reader.decoder.reading.topic) == has_topic]:
                 source = stack.enter_context(closing(open_source(session, readers)))
                 feeds.append(Feed(session.store, source, readers, skip_gaps))
-        yield Worker(session, feeds, parts.settlers, parts.desks)
+        yield Worker(session, feeds, parts.settlers, parts.desks, parts.scorers)
 
 
 def _kafka_source(session: Session, readers: list[Reader]) -> Source:

@@ -14,6 +14,7 @@ from streamsample.joining.clocks import Position
 from streamsample.pipeline.advice import warnings
 from streamsample.pipeline.desk import Desk
 from streamsample.pipeline.feed import Feed, Pace
+from streamsample.pipeline.scoring import Scoring
 from streamsample.pipeline.session import Session
 from streamsample.pipeline.settling import Settler
 from streamsample.pipeline.status import status, take_reading
@@ -31,10 +32,15 @@ _FIRST_CHORES_S, _CHORES_S = 3.0, 30.0
 
 class Worker:
     def __init__(
-        self, session: Session, feeds: Sequence[Feed], settlers: Sequence[Settler], desks: Sequence[Desk]
+        self,
+        session: Session,
+        feeds: Sequence[Feed],
+        settlers: Sequence[Settler],
+        desks: Sequence[Desk],
+        scorers: Sequence[Scoring],
     ) -> None:
         self._config, self._store, self._output = session.config, session.store, session.output
-        self.feeds, self._settlers, self._desks = feeds, settlers, desks
+        self.feeds, self._settlers, self._desks, self._scorers = feeds, settlers, desks, scorers
         self._only_files = not any(reading.topic for reading in self._config.readings().values())
         spans = [settler.intake.rules.window for settler in settlers] + [desk.schedule.length for desk in desks]
         self._lead = min(spans, default=None)  # how far a partition may run ahead of one that lags
@@ -71,6 +77,8 @@ class Worker:
             self._tick()
         is_done = is_tick and ends and self._has_read_everything()
         self._is_behind = self._keep_up()
+        for scoring in self._scorers if is_done or (is_tick and not has_read) else ():
+            scoring.catch_up()
         if time.monotonic() >= self._next_chores:
             self._chores()
         if self.trouble and (not isinstance(self.trouble, FullError) or self._has_room()):

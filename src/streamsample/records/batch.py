@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamsample.records import fields
-from streamsample.records.columns import Columns
+from streamsample.records.columns import taken
 from streamsample.records.values import Hashes, Ints, Mask, Record, digests, picked, texts
 
 MAX_ID_LENGTH = 1000
@@ -99,8 +99,7 @@ class Batch:
         if mask.all():
             return self
         rows = np.flatnonzero(mask)
-        records = self.records.take(rows) if isinstance(self.records, Columns) else picked(self.records, rows)
-        return Batch(picked(self.ids, rows), self.times[rows], records, picked(self.payloads, rows))
+        return Batch(picked(self.ids, rows), self.times[rows], taken(self.records, rows), picked(self.payloads, rows))
 
     def where(self, wanted: Mapping[str, frozenset[str]]) -> "Batch":
         return self.keep(fields.matching(self.records, wanted)) if wanted else self

@@ -20,23 +20,27 @@ class Columns(Sequence[Record]):
 
     def __init__(self, columns: Mapping[str, Any], payloads: Sequence[bytes], key: str | None = None) -> None:
         self.columns = columns  # each a list, an array of floats, or the Columns of an inner object
-        self._payloads, self._key = payloads, key
+        self.payloads, self._key = payloads, key
 
     def __len__(self) -> int:
-        return len(self._payloads)
+        return len(self.payloads)
 
     def __getitem__(self, row: int) -> Record:  # type: ignore[override]
-        record: Any = msgspec.json.decode(self._payloads[row])
+        record: Any = msgspec.json.decode(self.payloads[row])
         return record if self._key is None else record[self._key]  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[Record]:
         return map(self.__getitem__, range(len(self)))
 
     def take(self, rows: Ints) -> "Columns":
-        taken = {
+        kept = {
             key: picked(own, rows) if isinstance(own, list) else own.take(rows) for key, own in self.columns.items()
         }
-        return Columns(taken, picked(self._payloads, rows), self._key)
+        return Columns(kept, picked(self.payloads, rows), self._key)
+
+
+def taken(records: Sequence[Record], rows: Ints) -> Sequence[Record]:
+    return records.take(rows) if isinstance(records, Columns) else picked(records, rows)
 
 
 class Inner(NamedTuple):

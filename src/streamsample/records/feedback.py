@@ -1,6 +1,5 @@
 """Decodes a task's natural labels."""
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,6 @@ class FeedbackDecoder(Decoder):
         self._task, self._feedback = task, feedback
         self._among_events = among_events
         self._read = LabelReader(task.classes)
-        self._read_again = lru_cache(1024, typed=True)(self._read)
 
     def _interpret(self, draft: Draft, wanted: Mask) -> Mask:
         blank, count, feedback = np.zeros_like(wanted), len(wanted), self._feedback
@@ -64,7 +62,7 @@ class FeedbackDecoder(Decoder):
                 raise _BlankError
             raise RecordError(f'the label field "{field}" is missing')
         try:
-            label = self._read_again(value) if self._task.classes and isinstance(value, Label) else self._read(value)
+            label = self._read(value)
         except RecordError as error:
             raise RecordError(f"{field} = {shown(value)} {error}") from None
         if is_untimed and self._means_nothing_happened(label):

@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from streamsample.errors import RecordError
@@ -22,6 +23,7 @@ class LabelReader:
 
     def __init__(self, classes: Sequence[Label] | None) -> None:
         self._classes = classes
+        self._read_again = lru_cache(1024, typed=True)(self._read)
         self._by_spelling = {spelling(name): name for name in classes or ()}
         if len(self._by_spelling) < len(classes or ()):
             raise ValueError("names a class twice (letter case does not count)")
@@ -33,6 +35,9 @@ class LabelReader:
 
     def __call__(self, value: Any) -> Label:
         """The error completes "field = value ..."."""
+        return self._read_again(value) if self._classes and isinstance(value, Label) else self._read(value)
+
+    def _read(self, value: Any) -> Label:
         amount = number(value)
         if self._classes is None:
             if not abs(amount) < 1e300:  # so that sums stay finite

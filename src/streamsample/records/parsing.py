@@ -125,6 +125,10 @@ class BatchParser:
         except (TypeError, ValueError, RecursionError, msgspec.DecodeError):
             return None
 
+    def parse_strict(self, payloads: Sequence[Any]) -> Sequence[Record]:
+        """For what has been let in before."""
+        return self.parse(payloads) or list(map(loads, payloads))
+
     def _inners(self, value: bytes) -> tuple[Inner, ...]:
         """As one record has them, since in most streams all do."""
         record = _decode_whole(value) if self._features else {}

@@ -1,7 +1,7 @@
 """One spelling for values that producers write in several ways."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -60,6 +60,19 @@ def numbers(column: Sequence[Any]) -> Floats:
         return np.fromiter(map(number, column), np.float64, len(column))
     result[np.isinf(result)] = np.nan
     return result
+
+
+class Lazy(Sequence[T]):
+    """A column whose values are made only for the few rows that need them."""
+
+    def __init__(self, length: int, make: Callable[[int], T]) -> None:
+        self._rows, self._make = range(length), make
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, row: int) -> T:  # type: ignore[override]
+        return self._make(self._rows[row])
 
 
 def pages(values: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, repeat
 from operator import add
 from typing import Any
@@ -80,6 +81,7 @@ class Reservoirs:
 # Numbers are packed so that their bytes sort as they do.
 
 
+@lru_cache(maxsize=256)
 def _pack_cell(cell: Cell) -> bytes:
     return struct.pack(">QQ", cell[0] + _SIGN, cell[1])
 
