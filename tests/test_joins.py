@@ -5,6 +5,8 @@ import random
 import pytest
 
 from streamsample import Joiner
+from streamsample.pipeline import settling
+from streamsample.store import rota
 from streamsample.store.shards import Commit
 from tests.support import reference
 from tests.support.project import DAY, HOUR, T0
@@ -208,6 +210,25 @@ def test_no_label_is_let_go_while_windows_of_its_time_are_left_to_close(project)
     with on_topics(project).session() as session:
         ScriptedWorker(session, {("events", 0): events, ("labels", 0): [*labels, at("end", 30 * DAY)]}).finish()
     assert books(project)["events"] == {"observed": 200, "defaulted": 19_800}
+
+
+def test_workers_share_out_a_large_index_and_take_over_from_one_that_is_gone(project, monkeypatch):
+    monkeypatch.setattr(settling, "SHARED_INDEX_BYTES", 0)
+    monkeypatch.setattr(rota, "_CALL_EVERY_S", 0)
+    events, labels = [at(n, n) for n in range(3000)], [at(n, 3000) for n in range(0, 3000, 3)]
+    with on_topics(project).configure(shards=2).session() as session:
+        workers = [ScriptedWorker(session, {("events", 0): events, ("labels", 0): labels}) for _ in range(2)]
+        settlers = [worker.parts.settlers[0] for worker in workers]
+        workers[0].confirm()
+        while workers[0].read(("events", 0), 300):
+            for settler in settlers:
+                settler.step()
+        copies = [[len(shard.index._copy) > 1000 for shard in settler.shards] for settler in settlers]
+        assert sorted(copies) == [[False, True], [True, False]]
+
+        monkeypatch.setattr(rota, "_ABSENT_AFTER_MS", 50)
+        workers[0].finish()
+    assert books(project)["events"] == {"observed": 1000, "waiting": 2000}
 
 
 def test_the_joiner_class_gives_the_reference_outcomes_in_bounded_memory():

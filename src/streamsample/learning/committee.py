@@ -8,6 +8,7 @@ import numpy as np
 from streamsample.config.tasks import Task
 from streamsample.learning.features import Encoder, Features
 from streamsample.learning.memory import CAPACITY, Memory
+from streamsample.learning.tokens import Known
 from streamsample.records.columns import taken
 from streamsample.records.values import Floats, Record
 
@@ -41,6 +42,7 @@ class Committee:
         self._models: list[Model] = []
         self.memory, self.labels = Memory(), 0
         self._since_fit, self._is_due, self._alarm = 0, True, _Alarm()
+        self._known, self._known_until = Known(dict), CAPACITY  # the tokens of remembered texts
         self._class_weights = np.ones(len(task.classes or ()))
 
     def learn(self, source: str, ids: Sequence[Hashable], records: Sequence[Record], targets: Floats) -> None:
@@ -52,7 +54,7 @@ class Committee:
         if self._refits or self.labels <= CAPACITY:
             self._is_due |= self._since_fit >= min(self.labels**2 / 20_000, _MAX_BETWEEN_FITS)
         if not self._is_due and len(given):
-            lessons = self._lessons(taken(records, given), targets[given], np.ones(len(given)))
+            lessons = self._lessons(Features(self._encoder, taken(records, given)), targets[given], np.ones(len(given)))
             losses = [model.learn(*lesson) for model, lesson in zip(self._models, lessons, strict=True)]
             self._is_due = self._alarm.rings(losses[0])
         elif not self._refits and self.labels > CAPACITY / 2:  # before the memory lets go of any
@@ -75,16 +77,18 @@ class Committee:
         if self._task.balanced:
             counts = np.bincount(targets.astype(np.int64), weights, len(self._class_weights))
             self._class_weights = counts.sum() / np.count_nonzero(counts) / counts.clip(1)
-        self._models = self._models or self._build()
-        for model, lesson in zip(self._models, self._lessons(records, targets, weights), strict=True):
+        if self.labels > self._known_until:  # by when the memory may have turned over
+            self._known, self._known_until = Known(dict), self.labels + CAPACITY
+        self._models, features = self._models or self._build(), Features(self._encoder, records, self._known)
+        for model, lesson in zip(self._models, self._lessons(features, targets, weights), strict=True):
             model.fit(*lesson)
         self._since_fit, self._is_due = 0, False
 
     def _lessons(
-        self, records: Sequence[Record], targets: Floats, weights: Floats
+        self, features: Features, targets: Floats, weights: Floats
     ) -> Iterator[tuple[Features, Floats, Floats]]:
         """One for each member."""
-        features, rng = Features(self._encoder, records), np.random.default_rng([self._seed % 2**64, self.labels])
+        rng = np.random.default_rng([self._seed % 2**64, self.labels])
         if self._task.balanced:
             weights = weights * self._class_weights[targets.astype(np.int64)]
         for _ in self._models:

@@ -11,8 +11,9 @@ from river import optim
 from scipy import optimize, sparse, special
 
 from streamsample.config.tasks import Task
-from streamsample.learning.features import TOKEN_SLOTS, Features
+from streamsample.learning.features import Features
 from streamsample.learning.scaling import Scaler, centre_and_spread
+from streamsample.learning.tokens import TOKEN_SLOTS
 from streamsample.records.values import Floats
 
 # Each weight has a standard normal prior, so the size of an input is how far the model may lean on it.

@@ -1,7 +1,6 @@
 """Numeric, categorical and text features as numbers and hashed tokens, with no set-up and no state."""
 
 import math
-import re
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -13,8 +12,8 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
+from streamsample.learning.tokens import LARGEST, Known, reads_as_missing, tokens_of
 from streamsample.records import fields
 from streamsample.records.columns import Columns
 from streamsample.records.values import (
@@ -26,20 +25,11 @@ from streamsample.records.values import (
     number,
     numbers,
     plain,
-    ranges,
-    run_starts,
     text,
     texts,
 )
 
 MAX_NUMBERS = 2048  # of numeric features; the commonest are kept
-TOKEN_SLOTS = 2**16
-_LARGEST = 1e30  # anything larger is a sentinel or a bug, and counts as missing
-_CATEGORY, _TEXT = 0.7, 2.5  # the size of a token, which is how far the model may lean on it
-_CATEGORY_WORDS = 2
-_MAX_TEXT = 10_000
-_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[!?$£€%@]")
-_DIGIT = re.compile(r"\d")
 
 IsCategory = Callable[[str], bool]
 Column = tuple[str, Ints, Sequence[Any] | Floats]  # a feature's name, the rows that have it, and their values
@@ -58,12 +48,12 @@ class Table:
 class Features:
     """Events, encoded once however many models look at them."""
 
-    def __init__(self, encoder: "Encoder", records: Sequence[Record]) -> None:
-        self._encoder, self.records = encoder, records
+    def __init__(self, encoder: "Encoder", records: Sequence[Record], known: Known | None = None) -> None:
+        self._encoder, self.records, self._known = encoder, records, known
 
     @cached_property
     def table(self) -> Table:
-        return self._encoder.table(self.records)
+        return self._encoder.table(self.records, self._known)
 
     @cached_property
     def named(self) -> list[dict[str, Any]]:
@@ -74,8 +64,8 @@ class Encoder:
     def __init__(self, features: Sequence[str], categorical: Sequence[str], salted: int) -> None:
         self._features, self._categorical, self._salt = features, categorical, salted
 
-    def table(self, records: Sequence[Record]) -> Table:
-        tokens: list[tuple[Any, Any, Any]] = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
+    def table(self, records: Sequence[Record], known: Known | None = None) -> Table:
+        tokens: list[tuple[Any, ...]] = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
         columns: dict[str, tuple[Ints, Floats]] = {}
         for name, rows, values in self._columns(records):
             is_category = self._is_category(name)
@@ -83,11 +73,11 @@ class Encoder:
                 spellings, codes = coded(texts(_listed(values)))
                 amounts = np.array([math.nan if is_category else number(one) for one in spellings])
                 words = [one if math.isnan(amount) else None for one, amount in zip(spellings, amounts, strict=True)]
-                tokens.append(self._tokens(name, rows, words, codes))
+                lengths, *per_token = tokens_of(name, words, codes, self._salt, {} if known is None else known[name])
+                tokens.append((np.repeat(rows, lengths), *per_token))
                 values = amounts[codes]
-            if (
-                usable := np.abs(found := values if isinstance(values, np.ndarray) else numbers(values)) < _LARGEST
-            ).any():
+            found = values if isinstance(values, np.ndarray) else numbers(values)
+            if (usable := np.abs(found) < LARGEST).any():
                 columns[name] = (rows, found) if usable.all() else (rows[usable], found[usable])
         names = sorted(sorted(columns, key=lambda name: -len(columns[name][0]))[:MAX_NUMBERS])
         dense = np.full((len(names), len(records)), np.nan)
@@ -104,9 +94,9 @@ class Encoder:
             is_category = self._is_category(name)
             name = name.removeprefix(f"{self._features[0]}.") if len(self._features) == 1 else name
             for place, value in zip(places.tolist(), _listed(values), strict=True):
-                if not is_category and abs(amount := number(value)) < _LARGEST:
+                if not is_category and abs(amount := number(value)) < LARGEST:
                     rows[place][name] = amount
-                elif (is_category and value is not None) or (isinstance(value, str) and not _reads_as_missing(value)):
+                elif (is_category and value is not None) or (isinstance(value, str) and not reads_as_missing(value)):
                     rows[place][name] = text(value)
         return rows
 
@@ -119,39 +109,9 @@ class Encoder:
             _leaves(name, every, fields.as_parsed(records, name), self._is_category) for name in self._features
         )
 
-    def _tokens(self, name: str, rows: Ints, distinct: list[str | None], codes: Ints) -> tuple[Ints, Ints, Floats]:
-        words = [_words(one) if one and not _reads_as_missing(one) else [] for one in distinct]
-        vocabulary, places = coded(list(chain.from_iterable(words)))
-        slots = np.array([self._slot(f"{name}={word}") for word in vocabulary], np.int64)[places]
-        pairs = np.sort(np.repeat(np.arange(len(words)) * TOKEN_SLOTS, list(map(len, words))) + slots)
-        owners, slots = np.divmod(pairs[run_starts(pairs)], TOKEN_SLOTS)
-        own = np.bincount(owners, minlength=len(words))
-        lengths = own[codes]
-        flat = slots[ranges(own.cumsum()[codes], lengths)]
-        # Long texts are damped, so that they do not drown the other features.
-        sizes = np.where(own > _CATEGORY_WORDS, _TEXT * np.maximum(own, 1) ** -0.25, _CATEGORY)[codes]
-        return np.repeat(rows, lengths), flat, np.repeat(sizes, lengths)
-
-    def _slot(self, token: str) -> int:
-        return xxh3_64_intdigest(token.encode(), self._salt) % TOKEN_SLOTS
-
 
 def _listed(values: Sequence[Any] | Floats) -> list[Any]:
     return values.tolist() if isinstance(values, np.ndarray) else list(values)
-
-
-def _reads_as_missing(value: str) -> bool:
-    return (
-        value.strip().lower() in ("", "nan", "inf", "-inf", "infinity", "-infinity") or abs(number(value)) >= _LARGEST
-    )
-
-
-def _words(value: str) -> list[str]:
-    """A text's words, with digits masked; a value without spaces is also a category as it stands."""
-    words = _WORD.findall(_DIGIT.sub("0", value[:_MAX_TEXT].lower()))
-    if " " in value:
-        return words
-    return [value.lower()] if value.isascii() and len(words) < 4 else [value.lower(), *words]
 
 
 def _leaves(name: str, rows: Ints, values: Sequence[Any] | Floats, is_category: IsCategory) -> Iterator[Column]:

@@ -15,10 +15,12 @@ from streamsample.pipeline.teaching import Teacher
 from streamsample.records import times
 from streamsample.records.rows import FEEDBACK
 from streamsample.store import outbox
-from streamsample.store.joins import Backlog, JoinShard, Work
+from streamsample.store.joins import JoinShard, Work
+from streamsample.store.rota import Rota
 from streamsample.store.shards import Commit, Store
 
-_LEASE_WAIT_S = 0.02  # for the worker that is settling
+SHARED_INDEX_BYTES = 32_000_000  # up to this size, any worker settles any shard, and so has the whole index
+_PAUSE_S = 0.02  # while another worker settles
 
 
 class Settler:
@@ -34,27 +36,33 @@ class Settler:
         self._feedback = config.feedbacks()[task]
         self.intake = Intake(task, config.tasks[task], self._feedback, config.seed, len(store.shards))
         self.shards = [JoinShard(shard, self.intake) for shard in store.shards]
-        self._teacher, self._desk = teacher, desk
+        self._teacher, self._desk, self._rota = teacher, desk, Rota(store, task)
         self._generation = store.generation(f"task:{task}")
         self._complete_until, self._started = complete_until, times.now()
 
     def step(self) -> bool:
-        """Returns whether more is waiting than one step takes, for this worker or for one that holds a lease."""
-        behind = False
-        for shard in self.shards:
-            backlog = shard.backlog(self._clocks)
-            if backlog and (claimed := shard.claim(self._clocks)):
-                commit, work = claimed
-                self._settle(shard, work, commit)
-                with suppress(StaleCommitError):
-                    commit.apply()
-            elif backlog is Backlog.SEVERAL_STEPS:
-                time.sleep(_LEASE_WAIT_S)
-            behind |= backlog is Backlog.SEVERAL_STEPS
-        return behind
+        """Returns whether more is waiting than one step takes, for this worker or for another."""
+        return sum(self._step(number, shard) for number, shard in enumerate(self.shards)) > 0
+
+    def _step(self, number: int, shard: JoinShard) -> bool:
+        outlook = shard.outlook(self._clocks)
+        is_large = outlook.index_bytes * len(self.shards) > SHARED_INDEX_BYTES
+        is_dealt, was_ours = is_large and self._rota.is_ours(number), outlook.settled_by == self._rota.name
+        # Whoever has a large index goes on until the next has copied it. Only this worker knows its declaration.
+        is_ours = not is_large or is_dealt or was_ours or self._complete_until is not None
+        if not is_ours:
+            shard.index.forget()
+        elif is_large and not shard.index.follow():
+            return True
+        takes_over = is_dealt and not was_ours
+        if is_ours and (outlook.has_work or takes_over) and (claimed := shard.claim(self._clocks)):
+            self._settle(shard, *claimed)
+        elif outlook.is_behind:
+            time.sleep(_PAUSE_S)
+        return outlook.is_behind
 
     def is_idle(self) -> bool:
-        return not any(shard.backlog(self._clocks) for shard in self.shards)
+        return not any(shard.outlook(self._clocks).has_work for shard in self.shards)
 
     def _clocks(self, events: Collection[Position], labels: Collection[Position]) -> Clocks:
         feedback, confirmed = self._feedback, clocks.confirmed(labels)
@@ -68,7 +76,7 @@ class Settler:
             since = clocks.covered_since(labels, rules.early + rules.window)
         return Clocks(clocks.source_clock(events), label_clock, since, NEVER if declared is None else declared)
 
-    def _settle(self, shard: JoinShard, work: Work, commit: Commit) -> None:
+    def _settle(self, shard: JoinShard, commit: Commit, work: Work) -> None:
         blocks, marks = shard.load(work.places, [number for _, number in work.due])
         settled = Settlement(self.intake, blocks, marks, work.clocks, work.forgotten)
         settled.wake(work.places)
@@ -78,7 +86,7 @@ class Settler:
         settled.finish()
         if self._desk and settled.observed:
             self._desk.close_observed(settled.observed)  # in another shard, so first: it is safe to repeat
-        shard.record(commit, work, settled)
+        shard.record(commit, work, settled, self._rota.name)
         if work.clocks.complete != NEVER:
             shard.labels.note(commit, {"complete_until": work.clocks.complete})
         for row in settled.rows if self._generation else ():
@@ -86,3 +94,5 @@ class Settler:
         outbox.send(commit, "labelled", settled.rows)
         outbox.send(commit, "unmatched", settled.unmatched)
         self._teacher.pass_on(commit, FEEDBACK, settled.changes)
+        with suppress(StaleCommitError):
+            commit.apply()

@@ -53,7 +53,7 @@ def as_parsed(records: Sequence[Record], field: str) -> Sequence[Any]:
         values: Sequence[Any] = records.columns.get(field) or [None] * len(records)
     else:
         values = list(map(dict.get, records, repeat(field)))
-    if "." not in field:
+    if "." not in field or None not in values:
         return values
     if values.count(None) == len(values):
         with suppress(KeyError, TypeError):
@@ -72,7 +72,7 @@ def flattened(table: Mapping[str, Any], prefix: str = "") -> Record:
         if isinstance(value, dict):
             flat |= flattened(value, f"{prefix}{key}.")
         else:
-            flat[f"{prefix}{key}"] = value
+            flat[prefix + str(key)] = value
     return flat
 
 

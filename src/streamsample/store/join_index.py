@@ -14,36 +14,40 @@ from streamsample.records.times import MINUTE
 from streamsample.store.shards import Commit, Shard
 
 _HEAD = struct.Struct("<QQ")
-_PAGE_BYTES = 8176  # with what Redis adds, this fills an allocation
+PAGE_BYTES = 8176  # with what Redis adds, this fills an allocation
 _PAGES_PER_READ = 256
 
 
 class StoredIndex:
     def __init__(self, shard: Shard, pages_key: str, expiries_key: str) -> None:
         self._client, self._pages, self._expiries = shard.client, pages_key, expiries_key
-        self._forget()
+        self.forget()
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
         self._copy, self._last_page, self._expired = Index(), b"", NEVER
 
-    def current(self, expired: int) -> Index:
-        """The copy, brought up to date. All blocks that were due by `expired` have been retired."""
-        if expired < self._expired:
-            self._forget()
-        elif expired > self._expired:
+    def current(self, expired: int, is_tidy: bool) -> Index:
+        """The copy, brought up to date. If `is_tidy`, every block that was due by `expired` has been retired."""
+        if expired < self._expired:  # Redis may have gone back, to before some listings were let go
+            self.forget()
+        while not self.follow():
+            pass
+        if is_tidy:
             self._copy.expire(expired)
-        while True:
-            known = self._last_page
-            pages = self._read(_number(known))
-            if known and not (pages and pages[0].startswith(known)):
-                self._forget()
-                continue
-            if pages:
-                self._copy.add(_listings(pages)[len(_listings([known])) :])
-                self._last_page = pages[-1]
-            if len(pages) < _PAGES_PER_READ:
-                self._expired = expired
-                return self._copy
+            self._expired = expired
+        return self._copy
+
+    def follow(self) -> bool:
+        """Copies a few megabytes at most. Returns whether that was all."""
+        known = self._last_page
+        pages = self._read(_number(known))
+        if known and not (pages and pages[0].startswith(known)):
+            self.forget()
+            return False
+        if pages:
+            self._copy.add(_listings(pages)[len(_listings([known])) :])
+            self._last_page = pages[-1]
+        return len(pages) < _PAGES_PER_READ
 
     def scan(self) -> Iterator[Listings]:
         """All listings, a part at a time."""
@@ -58,7 +62,7 @@ class StoredIndex:
         number = first = _number(page)
         pages: list[int | bytes] = []
         expiries: list[int] = []
-        while (room := _PAGE_BYTES - len(page)) <= len(left):
+        while (room := PAGE_BYTES - len(page)) <= len(left):
             page, left = page + left[:room], left[room:]
             pages += number, page
             expiries += int(_listings([page])["until"].max()), number

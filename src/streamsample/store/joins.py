@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from enum import IntEnum
 from itertools import chain
 from operator import is_
 from typing import Any
@@ -17,7 +16,7 @@ from streamsample.joining.intake import Intake, Parcel
 from streamsample.joining.settlement import Settlement
 from streamsample.records.times import SECOND
 from streamsample.records.values import Ints, digests, pages
-from streamsample.store.join_index import StoredIndex
+from streamsample.store.join_index import PAGE_BYTES, StoredIndex
 from streamsample.store.positions import Track, decode_positions
 from streamsample.store.shards import Arg, Command, Commit, Shard
 
@@ -29,10 +28,12 @@ _PAGE = 500
 ClockRule = Callable[[Collection[Position], Collection[Position]], Clocks]
 
 
-class Backlog(IntEnum):
-    NONE = 0
-    ONE_STEP = 1
-    SEVERAL_STEPS = 2
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    has_work: bool
+    is_behind: bool  # by more than one step
+    index_bytes: int
+    settled_by: bytes | int  # the worker that did the last step, or 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +56,7 @@ class JoinShard:
             self._key, ("state", "blocks", "arrivals", "marks")
         )
         self._agendas = list(map(self._key, AGENDAS))
-        self._index = StoredIndex(shard, self._key("pages"), self._key("expiries"))
+        self.index = StoredIndex(shard, self._key("pages"), self._key("expiries"))
         self._due_per_step = 512 if intake.rules.default is None else 64  # a default makes a row of every event
 
     def _key(self, part: str) -> str:
@@ -78,24 +79,26 @@ class JoinShard:
         span = newest(self.events.read().values()) - int(began or FOREVER)
         return int(taken_in) / span if span >= SECOND else 0.0
 
-    def backlog(self, clock_rule: ClockRule) -> Backlog:
-        """How much there is to settle."""
+    def outlook(self, clock_rule: ClockRule) -> Outlook:
         ranks = 0, self._due_per_step
-        events, labels, arrived, *blocks = self.shard.read(
+        events, labels, arrived, settled_by, index_pages, *blocks = self.shard.read(
             *self._positions(),
             ("HGET", self._state, "arrived"),
+            ("HGET", self._state, "settled_by"),
+            ("ZCARD", self._key("pages")),
             *(("ZRANGE", agenda, rank, rank, "WITHSCORES") for rank in ranks for agenda in self._agendas),
         )
         clocks = clock_rule(decode_positions(events).values(), decode_positions(labels).values())
         readings = [*clocks.readings(self._intake.rules.grace).values()] * len(ranks)
         is_due = [bool(block) and float(block[1]) <= reading for block, reading in zip(blocks, readings, strict=True)]
-        if int(arrived) > _ARRIVED_PER_STEP or any(is_due[len(AGENDAS) :]):
-            return Backlog.SEVERAL_STEPS
-        return Backlog.ONE_STEP if int(arrived) or any(is_due) else Backlog.NONE
+        is_behind = int(arrived) > _ARRIVED_PER_STEP or any(is_due[len(AGENDAS) :])
+        return Outlook(bool(int(arrived)) or any(is_due), is_behind, index_pages * PAGE_BYTES, settled_by)
 
     def claim(self, clock_rule: ClockRule) -> tuple[Commit, Work] | None:
         """None if another worker is settling this shard."""
-        leased = self.shard.lease(self._state, *self._positions(), ("HMGET", self._state, "forgotten", "expired"))
+        leased = self.shard.lease(
+            self._state, *self._positions(), ("HMGET", self._state, "forgotten", "expired", "is_tidy")
+        )
         return leased and (leased[0], self._work(clock_rule, leased[1]))
 
     def _positions(self) -> list[Command]:
@@ -103,13 +106,13 @@ class JoinShard:
 
     def _work(self, clock_rule: ClockRule, replies: list[Any]) -> Work:
         """The clocks were read first, so every label behind them is among the arrivals."""
-        events, labels, [forgotten, expired] = replies
+        events, labels, [forgotten, expired, is_tidy] = replies
         label_positions = decode_positions(labels).values()
         clocks = clock_rule(decode_positions(events).values(), label_positions)
         limits = [_ARRIVED_PER_STEP, self._due_per_step, *clocks.readings(self._intake.rules.grace).values()]
         arrivals, left_over, *agendas = self.shard.run("unsettled", [self._arrivals, *self._agendas], limits)
         listed, sought = _listings(arrivals)
-        places = self._index.current(int(expired or NEVER)).meetings(listed, sought)
+        places = self.index.current(int(expired or NEVER), is_tidy == b"1").meetings(listed, sought)
         # No window closes while a label for it may be among the arrivals left over, and nothing is let go while
         # a window is left to close.
         due = [(agenda, int.from_bytes(number)) for agenda, own in zip(AGENDAS, agendas, strict=True) for number in own]
@@ -131,15 +134,16 @@ class JoinShard:
     def look_up(self, event_id: str) -> Ints:
         """The places that may have a record with this id. It takes a pass over the index."""
         unsettled, _ = _listings(self.shard.client.lrange(self._arrivals, 0, -1))
-        return places_under(digests([event_id]), chain([unsettled], self._index.scan()))
+        return places_under(digests([event_id]), chain([unsettled], self.index.scan()))
 
-    def record(self, commit: Commit, work: Work, settled: Settlement) -> None:
+    def record(self, commit: Commit, work: Work, settled: Settlement, by: bytes) -> None:
+        commit.put(self._state, {"settled_by": by, "is_tidy": int(work.is_all)})
         if work.arrivals:
             commit.call("LTRIM", self._arrivals, len(work.arrivals), -1)
             commit.call("HINCRBY", self._state, "arrived", -sum(map(len, work.arrivals)))
-            self._index.append(commit, settled.worth_listing(work.listed))
+            self.index.append(commit, settled.worth_listing(work.listed))
         if work.is_all:
-            self._index.expire(commit, clock := work.clocks.readings(self._intake.rules.grace)["retiring"])
+            self.index.expire(commit, clock := work.clocks.readings(self._intake.rules.grace)["retiring"])
             commit.put(self._state, {"expired": clock})
         commit.put(self._marks, {_pack(n): msgspec.msgpack.encode(marks) for n, marks in settled.marks.items()})
         retired = list(map(_pack, settled.retired))

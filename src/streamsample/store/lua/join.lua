@@ -1,6 +1,7 @@
 -- Joins. The keys:
---   state     hash: `blocks` (how many have had a number), `arrived` (bytes in that list), `forgotten`, `expired`,
---             and the lease of whoever is settling
+--   state     hash: `blocks` (how many have had a number), `arrived` (the bytes of the arrivals), `forgotten`,
+--             `settled_by` and `is_tidy` (who did the last step, and whether it left nothing due), `expired` (the
+--             retiring clock at the last such step), and the lease of whoever is settling
 --   blocks    hash: number -> a packed block
 --   arrivals  list: the number of a parcel's first block, then its listings; these have yet to be settled
 --   agendas   sorted sets: number, by when the block is due

@@ -7,3 +7,11 @@ function steps.lease()
   redis.call('HSET', hash, 'holder', token, 'held_until', now + length)
   return 1
 end
+
+-- (sorted set; a name, milliseconds): the names that have been given in that time.
+function steps.roll_call()
+  local roll, name, now = next_key(), next_arg(), now_ms()
+  redis.call('ZADD', roll, now, name)
+  redis.call('ZREMRANGEBYSCORE', roll, '-inf', now - next_number())
+  return redis.call('ZRANGE', roll, 0, -1)
+end

@@ -1,10 +1,9 @@
 """Rows as CSV in which no text becomes a spreadsheet's formula."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
-from streamsample.records.values import Record, text
+from streamsample.records.values import Record
 
 _FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)'*(\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n])")
 
@@ -25,8 +24,3 @@ def unescaped_cells(path: Path, row: Record) -> Record:
     if ".csv" not in map(str.lower, path.suffixes):
         return row
     return {name: unescaped(value) if isinstance(value, str) else value for name, value in row.items()}
-
-
-def csv_cells(row: Record, names: Iterable[str]) -> list[object]:
-    values = map(row.get, names)
-    return [value if type(value) in (int, float) else escaped(text(value) or "") for value in values]
