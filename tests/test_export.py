@@ -121,14 +121,15 @@ def test_every_format_has_the_same_rows_and_a_manifest(project):
 
 
 def test_open_windows_have_no_weight_and_later_labels_no_say_in_the_suspects(new_project):
-    (events, labels), kept = traffic(700), []
-    labels = [row for row in labels if row["ts"] <= events[-1]["ts"]]
+    events, kept = traffic(700)[0], []
+    labels = [{"id": e["id"], "ts": e["ts"] + 1, "y": (e["x"] > 0) != (e["id"] % 10 == 0)} for e in events[:-1]]
     for is_flipped in (False, True):
         given = [row | {"y": row["y"] != (is_flipped and row["id"] > 520)} for row in labels]
         project = joined(new_project(), events, given, until=T0, default=False)
         rows = project.rows("export", "t", "--split", 70, 30, "--drop-suspects")
         kept.append([row["id"] for row in rows if row["split"] == "train"])
-    assert 200 < len(kept[0]) < 370
+    training = [row for row in project.rows("export", "t", "--split", 70, 30) if row["split"] == "train"]
+    assert 200 < len(kept[1]) < len(training)
     assert kept[0] == kept[1]
     weighed = [int(row["id"]) for row in project.rows("export", "t") if row["sample_weight"]]
     assert weighed == list(range(len(weighed)))

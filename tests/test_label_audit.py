@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from cleanlab.count import compute_confident_joint
 
+from streamsample.cli.demo import run_demo
 from streamsample.cli.main import main
 from streamsample.dataset.confident import audit
+from streamsample.dataset.findings import findings
 from streamsample.dataset.label_audit import drop_suspects
 from streamsample.dataset.split_step import split
 from streamsample.dataset.table import Dataset
@@ -78,6 +80,57 @@ def test_a_tasks_suspects_can_be_dropped_or_asked_again(project):
     assert "3 are back in the queue" in project.run("--rebuild").ok("audit", "labels", "t", "--requeue", 3).out
     assert len(still_open := {item["id"] for item in project.rows("queue", "t")}) == 11
     assert not still_open & set(suspects[:2])
+
+
+def test_a_long_log_is_judged_past_the_cross_validated_rows(project, monkeypatch):
+    monkeypatch.setattr("streamsample.dataset.task_audit.CAPACITY", 200)
+    rows, wrong = noisy(600)
+    project.append("events.jsonl", rows)
+    task = {"classes": [False, True], "feedback": {"path": "events.jsonl", "label": "y", "window": "1h"}}
+    project.configure(events=SOURCE, tasks={"t": task}).run()
+    found = json.loads(project.ok("audit", "labels", "t", "--json").out)
+    assert found["rows"] == 600
+    assert len({int(own) for own in found["suspects"] if int(own) >= 200} & wrong) > 45  # of 66
+
+
+def test_the_demos_labels_are_not_accused_but_planted_ones_are(project, capsys):
+    run_demo(folder := project.folder / "demo")
+    config = ["-c", str(folder / "streamsample.toml")]
+    assert main([*config, "audit", "labels", "region"]) == 0
+    assert "Cannot tell: the model is too unsure" in capsys.readouterr().out
+
+    answers = [json.loads(line) for line in (folder / "answers.jsonl").read_text().splitlines()]
+    rng, classes = np.random.default_rng(0), {row["label"] for row in answers}
+    planted = [row | {"label": str(rng.choice(sorted(classes - {row["label"]})))} for row in answers[::8]]
+    assert main([*config, "label", "region", project.append("planted.jsonl", planted)]) == 0
+    capsys.readouterr()
+    assert main([*config, "audit", "labels", "region", "--json"]) == 0
+    suspects = set(json.loads(capsys.readouterr().out)["suspects"])
+    assert len(suspects & {row["id"] for row in planted}) >= 0.5 * max(len(planted), len(suspects))
+
+
+def judged(spread, noise=(0, 0), count=1000):
+    """A calibrated model whose logits have this spread. `noise` is each true class's. Also gives the wrong rows."""
+    rng = np.random.default_rng(0)
+    second = 1 / (1 + np.exp(rng.normal(0, spread, count)))
+    truths = (rng.random(count) < second).astype(int)
+    is_wrong = rng.random(count) < np.take(noise, truths)
+    found = findings(truths ^ is_wrong, np.column_stack([1 - second, second]), "ab", range(count), ["given"] * count)
+    return found, set(np.flatnonzero(is_wrong).tolist())
+
+
+@pytest.mark.parametrize(("spread", "verdict"), [(0.5, "cannot tell"), (6, "no suspects")])
+def test_a_models_own_mistakes_are_not_taken_for_wrong_labels(spread, verdict):
+    found, _ = judged(spread)
+    assert (found["verdict"], found["suspects"], found["noise_range"][0]) == (verdict, [], 0)
+    assert (found["noise_rate"] is None) == (verdict == "cannot tell")
+
+
+@pytest.mark.parametrize("noise", [(0.1, 0.1), (0, 0.2)])
+def test_noise_is_measured_whether_it_goes_both_ways_or_one(noise):
+    found, wrong = judged(8, noise)
+    assert found["noise_range"][0] < 0.1 < found["noise_range"][1]
+    assert len(wrong & set(found["suspects"])) > 0.7 * max(len(wrong), len(found["suspects"]))
 
 
 def shouting(event):

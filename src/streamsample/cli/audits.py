@@ -28,7 +28,7 @@ def labels(args: Namespace) -> int:
 def _of_task(args: Namespace) -> dict[str, Any]:
     from streamsample.cli.commands import verified
     from streamsample.dataset.export import Export
-    from streamsample.dataset.prequential import audit_rows
+    from streamsample.dataset.task_audit import audit_rows
     from streamsample.pipeline.clerk import Clerk
 
     if not args.config.exists():
@@ -43,18 +43,31 @@ def _of_task(args: Namespace) -> dict[str, Any]:
 
 
 def _labels_as_text(found: dict[str, Any], name: str) -> str:
-    sources = [[source, f"{own['rows']:,}", f"{own['noise_rate']:.1%}"] for source, own in found["sources"].items()]
+    sources = [
+        [source, f"{own['rows']:,}", f"{own['noise_rate']:.1%}"]
+        for source, own in found["sources"].items()
+        if own["noise_rate"] is not None
+    ]
     suspects = [
         [str(row), f"{text(own['label'])}", f"{text(own['likelier'])}", f"{own['self_confidence']:.3f}"]
         for row, own in zip(found["suspects"][:_SUSPECTS_SHOWN], found["details"], strict=False)
     ]
-    lines = [
-        f"About {found['noise_rate']:.1%} of {found['rows']:,} labels are wrong; suspects: {len(found['suspects']):,}"
-    ]
+    lines = [_verdict(found)]
     lines += ["", *table([["source", "labels", "wrong"], *sources])] if len(sources) > 1 else []
     lines += ["", *table([[name, "label", "likelier", "belief in the label"], *suspects])] if suspects else []
     lines += ["  --json lists them all"] if len(found["suspects"]) > len(suspects) else []
     return "\n".join(lines + ([f"\n{found['requeued']:,} are back in the queue"] if "requeued" in found else []))
+
+
+def _verdict(found: dict[str, Any]) -> str:
+    (low, high), labels = found["noise_range"], f"{found['rows']:,} labels"
+    if found["suspects"]:
+        rate = f"About {found['noise_rate']:.1%} of {labels} look wrong ({low:.1%} to {high:.1%})"
+        return f"{rate}; suspects: {len(found['suspects']):,}"
+    if found["noise_rate"] is None:
+        reason = "the model is too unsure to tell a wrong label from a hard case"
+        return f"Cannot tell: {reason}. None of {labels} stands out, but up to {high:.1%} could be wrong"
+    return f"None of {labels} looks wrong; at most {high:.1%} are"
 
 
 def functions(args: Namespace) -> int:

@@ -1,12 +1,11 @@
 """Confident learning (Northcutt, Jiang and Chuang 2021): which labels are wrong, from out-of-sample probabilities."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from streamsample.records.values import Floats, Ints, Label
+from streamsample.records.values import Floats, Ints
 
 _SLACK = 1e-6
 
@@ -16,12 +15,6 @@ class Audit:
     thresholds: Floats  # per class: the mean probability of it among the rows that have it as their label
     joint: Ints  # how many rows have each label (down) and truly are of each class (across)
     suspects: Ints  # rows, the least believable first
-    likelier: Ints  # each suspect's likeliest other class
-    size: int
-
-    @property
-    def noise_rate(self) -> float:
-        return float(1 - np.trace(self.joint) / self.size)
 
 
 def audit(labels: Ints, probabilities: Floats) -> Audit:
@@ -42,7 +35,7 @@ def audit(labels: Ints, probabilities: Floats) -> Audit:
     joint = np.array([_apportioned(row, total) for row, total in zip(counted, counts, strict=True)])
     doubted = np.flatnonzero(best != labels)
     suspects = doubted[np.argsort(believed[doubted], kind="stable")][: rows - np.trace(joint)]
-    return Audit(thresholds, joint, suspects, best[suspects], rows)
+    return Audit(thresholds, joint, suspects)
 
 
 def _apportioned(sizes: Any, total: int) -> Ints:
@@ -52,33 +45,3 @@ def _apportioned(sizes: Any, total: int) -> Ints:
     short = total - whole.sum()
     whole[np.argsort(exact - whole)[:: -1 if short > 0 else 1][: abs(short)]] += np.sign(short)
     return whole
-
-
-def findings(
-    labels: Ints, probabilities: Floats, classes: Sequence[Label], names: Sequence[Any], sources: Sequence[str]
-) -> dict[str, Any]:
-    """What `audit labels --json` prints. `names` are the rows' numbers or ids."""
-    whole, (kinds, kind_of) = audit(labels, probabilities), np.unique(sources, return_inverse=True)
-    suspected, sizes = np.bincount(kind_of[whole.suspects], minlength=len(kinds)), np.bincount(kind_of)
-    # Each source's own joint would have thresholds lowered by its own noise, so the suspects share out the whole's.
-    rates = suspected / sizes * (whole.noise_rate * whole.size / max(1, len(whole.suspects)))
-    return {
-        "rows": whole.size,
-        "noise_rate": whole.noise_rate,
-        "suspects": [names[row] for row in whole.suspects.tolist()],
-        "details": [
-            {
-                "label": classes[labels[row]],
-                "likelier": classes[other],
-                "self_confidence": probabilities.item(row, labels[row]),
-            }
-            for row, other in zip(whole.suspects.tolist(), whole.likelier.tolist(), strict=True)
-        ],
-        "sources": {
-            kind: {"rows": size, "noise_rate": min(1.0, rate)}
-            for kind, size, rate in zip(kinds.tolist(), sizes.tolist(), rates.tolist(), strict=True)
-        },
-        "classes": list(classes),
-        "thresholds": [None if np.isinf(own) else own for own in whole.thresholds.tolist()],
-        "confident_joint": whole.joint.tolist(),
-    }

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 
 from streamsample.dataset.latest import Latest
 from streamsample.dataset.point_in_time import as_of
-from streamsample.dataset.prequential import audit_rows
 from streamsample.dataset.splits import IN_GAP, Splitter
 from streamsample.dataset.spool import Spool
+from streamsample.dataset.task_audit import audit_rows
 from streamsample.errors import InputError
 from streamsample.joining.clocks import FOREVER, NEVER
 from streamsample.joining.rules import Rules

@@ -12,8 +12,9 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from streamsample.dataset.confident import audit, findings
+from streamsample.dataset.confident import audit
 from streamsample.dataset.encoding import Encoding, as_text
+from streamsample.dataset.findings import findings
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
 from streamsample.records.rows import SOURCE
