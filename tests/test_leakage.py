@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from functools import partial
 from itertools import count
 
@@ -156,3 +158,22 @@ def test_the_command_exits_with_1_only_on_a_leak(tmp_path, capsys):
     assert "to do: unless it is known before each prediction" in capsys.readouterr().out
     assert main([*command, "--ignore", "z"]) == 0
     assert main([*command, "--time", "shop"]) == 2
+
+
+def gives_up(features, labels, is_training):
+    sys.exit(1)
+
+
+def test_every_failure_exits_with_2(tmp_path, capsys, monkeypatch):
+    FRAME[["x", "y"]].to_csv(tmp_path / "t.csv", index=False)
+    command = ["audit", "leakage", str(tmp_path / "t.csv"), "--label", "y"]
+    assert main([*command, "--train", f"{__name__}:gives_up"]) == 2
+    assert "gives_up called exit(1)" in capsys.readouterr().err
+
+    monkeypatch.setattr("streamsample.dataset.leakage.audit_leakage", lambda *_: 1 / 0)
+    assert main(command) == 2
+    assert "a fault in streamsample" in capsys.readouterr().err
+
+    script = "import sys; sys.modules['pandas'] = None; from streamsample.cli.main import main; sys.exit(main())"
+    done = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True, check=False)
+    assert (done.returncode, 'extra "dataset"' in done.stderr) == (2, True)
