@@ -177,3 +177,11 @@ def test_every_failure_exits_with_2(tmp_path, capsys, monkeypatch):
     script = "import sys; sys.modules['pandas'] = None; from streamsample.cli.main import main; sys.exit(main())"
     done = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True, check=False)
     assert (done.returncode, 'extra "dataset"' in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("value", "spelled"), [("Total", '"Total"'), ([1], "[1]")])
+def test_a_value_that_is_no_time_is_named_with_its_row(value, spelled):
+    rows = [{"at": at, "y": n % 2} for n, at in enumerate(["2024-03-01", None, "2024-03-02", value])]
+    with pytest.raises(InputError) as raised:
+        audit_leakage(Dataset.of(rows, "y"), time="at")
+    assert str(raised.value).startswith(f"row 3 (from 0): at = {spelled} is not a time")

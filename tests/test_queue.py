@@ -115,12 +115,14 @@ def test_answers_close_items_and_teach_the_model(project):
 def test_a_file_of_answers_may_be_partly_wrong_and_be_given_again(project):
     a, b, c = (item["id"] for item in queued(project, traffic(1)).run().rows("queue", "t")[:3])
     path = project.folder / "answers.csv"
-    path.write_text(f"Week 3\n\nID;Label;Annotator\n{a};TRUE;first\n{b};perhaps;first\n{c};;first\nnobody;0;first\n")
+    path.write_text(
+        f"Week 3\n\nID;Label;Annotator\n{a};TRUE;first\n{b};perhaps;first\n{c};;first\nnobody;0;first\n{c};NA;\n"
+    )
     result = project.call("label", "t", path)
     assert result.code == 1
-    assert result.out == "1 answers recorded, 0 already known, 1 without a label, 2 refused\n"
-    assert 'row 2: label = "perhaps" is not one of the classes false, true' in result.err
-    assert 'row 4: id = "nobody" has never been in the queue' in result.err
+    assert result.out == "1 answers recorded, 0 already known, 2 without a label, 2 refused\n"
+    assert 'row 1 (from 0): label = "perhaps" is not one of the classes false, true' in result.err
+    assert 'row 3 (from 0): id = "nobody" has never been in the queue' in result.err
 
     path.write_text(f"id,label,annotator\n{a},true,first\n{b},no,first\n")
     assert project.ok("label", "t", path).out.startswith("1 answers recorded, 1 already known")
@@ -321,6 +323,22 @@ def test_a_model_starts_warm_from_a_labelled_file(project, name):
     assert {item["model_version"] for item in items} == {"river-120"}
     assert fmean(abs(item["event"]["x"]["a"]) for item in items) < 0.3  # 0.5 for uniform picks
     assert f"{name}: " in queued(project, [], warm_start=name, warm_label="y").fails("run")
+
+
+def test_a_warm_start_passes_over_na_and_names_the_row_of_an_unknown_label(project):
+    project.append("known.jsonl", [{"x": e["x"], "label": e["x"] > 0} for e in traffic(1)] + [{"x": 0, "label": "NA"}])
+    assert "taken for no label (1 of the rows)" in queued(project, traffic(2), warm_start="known.jsonl").ok("run").err
+    assert {item["model_version"] for item in project.rows("queue", "t")} == {"river-120"}
+    project.append("known.jsonl", [{"x": 0, "label": "perhaps"}])
+    assert 'known.jsonl, row 121 (from 0): label = "perhaps" is not one of' in project.fails("run")
+
+
+def test_a_warm_start_that_lacks_a_feature_is_refused(project):
+    project.append("events.jsonl", traffic(1))
+    project.append("known.csv", [b"x,label", b"0.5,true", b"-0.5,false"])
+    task = {"classes": [False, True], "queue": HOURLY, "warm_start": "known.csv"}
+    project.configure(events=SOURCE | {"path": "events.jsonl", "features": ["x", "p"]}, tasks={"t": task})
+    assert 'known.csv: it has no column for "p"' in project.fails("run")
 
 
 def test_a_numeric_task_learns_from_its_answers(project):

@@ -21,7 +21,7 @@ def labels(args: Namespace) -> int:
         found = audit_labels(read_dataset(args))
     else:
         found = _of_task(args)
-    print(json.dumps(found) if args.json else _labels_as_text(found, "row" if args.label else "id"))
+    print(json.dumps(found) if args.json else _labels_as_text(found, "row (from 0)" if args.label else "id"))
     return 0
 
 

@@ -51,6 +51,6 @@ def _rows(audit: "Audit") -> Iterator[list[str]]:
     for check in audit.checks:
         yield [check.name, check.result, check.found]
         if rows := sorted({row for leak in check.leaks for row in leak.rows})[:10]:
-            yield ["", "", f"rows, from 0: {', '.join(map(str, rows))}"]
+            yield ["", "", f"rows (from 0): {', '.join(map(str, rows))}"]
         if check.advice:
             yield ["", "", f"to do: {check.advice}"]

@@ -9,6 +9,7 @@ from streamsample.dataset.encoding import as_text
 from streamsample.dataset.splits import Splitter
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
+from streamsample.records.examples import row_name
 from streamsample.records.rows import SPLIT
 
 
@@ -25,7 +26,7 @@ def split(
     time = time or data.own_time
     if time:
         if np.isnan(moments := data.times(time)).any():
-            raise InputError(f'row {np.isnan(moments).argmax()} has no "{time}" to split it by')
+            raise InputError(f'{row_name(int(np.isnan(moments).argmax()))} has no "{time}" to split it by')
     elif gap:
         raise InputError("a gap needs the column of times: split(time=..., gap=...)")
     else:

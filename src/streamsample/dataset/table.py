@@ -1,6 +1,6 @@
 """A labelled table, and the one shape that every step on it has."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from streamsample.errors import InputError, RecordError
-from streamsample.records.examples import Examples
+from streamsample.records.examples import Examples, row_name
 from streamsample.records.fields import flattened
 from streamsample.records.rows import SPLIT, TRAIN
 from streamsample.records.times import find_day_order, instant
-from streamsample.records.values import Floats, Label, Mask, Record
+from streamsample.records.values import Floats, Label, Mask, Record, shown
 from streamsample.transport.files.csv_rows import Columns
 from streamsample.transport.files.tables import read_records
 from streamsample.transport.files.writing import write_table
@@ -95,11 +95,13 @@ class Dataset:
     def times(self, name: str) -> Floats:
         """A column of times in any usual spelling, in microseconds; NaN where blank."""
         values = self.column(name).dropna()
-        try:
-            day_first = find_day_order(values)
-            moments = {value: instant(value, day_first=day_first) for value in set(values.tolist())}
-        except (RecordError, TypeError) as error:
-            raise InputError(f'the column "{name}" has a value that {error}') from None
+        day_first, moments = find_day_order(values), dict[Any, int]()
+        for place, value in zip(values.index.tolist(), values.tolist(), strict=True):
+            try:
+                if not isinstance(value, Hashable) or value not in moments:
+                    moments[value] = instant(value, day_first=day_first)
+            except RecordError as error:
+                raise InputError(f"{row_name(place)}: {name} = {shown(value)} {error}") from None
         return np.array([moments.get(value, np.nan) for value in self.column(name).tolist()], np.float64)
 
     @property

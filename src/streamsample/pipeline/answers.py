@@ -8,7 +8,8 @@ from streamsample.pipeline.clerk import Clerk
 from streamsample.pipeline.results import flush
 from streamsample.pipeline.session import Session
 from streamsample.records import times
-from streamsample.records.labels import LabelReader
+from streamsample.records.examples import no_label_words, row_name
+from streamsample.records.labels import LabelReader, spelling
 from streamsample.records.parsing import parse
 from streamsample.records.rows import Vote
 from streamsample.records.values import is_blank, shown, text
@@ -34,7 +35,7 @@ def take_answers(session: Session, task: str, path: Path) -> Receipt:
     receipt.recorded, receipt.already_known = fates.count("recorded"), fates.count("already_known")
     for ((item_id, _), (number, _)), fate in zip(votes.items(), fates, strict=True):
         if fate == "no_such_item":
-            receipt.refused.append(f"row {number}: id = {shown(item_id)} has never been in the queue of {task}")
+            receipt.refused.append(f"{row_name(number)}: id = {shown(item_id)} has never been in the queue of {task}")
     return receipt
 
 
@@ -42,12 +43,12 @@ def _read_votes(
     path: Path, classes: list[bool | int | float | str] | None, receipt: Receipt
 ) -> dict[tuple[str, str | None], tuple[int, Vote]]:
     """By item and annotator: the last answer in the file, and its row's number."""
-    read, now, votes = LabelReader(classes), times.iso(times.now()), {}
+    read, words, now, votes = LabelReader(classes), no_label_words(classes), times.iso(times.now()), {}
     verbatim = ["id", "annotator", *(["label"] if classes else [])]
-    for number, (row, _) in enumerate(read_rows(path, Columns(["id", "label"], ["annotator"], verbatim)), 1):
+    for number, (row, _) in enumerate(read_rows(path, Columns(["id", "label"], ["annotator"], verbatim))):
         try:
             record = {key.strip().lower(): value for key, value in unescaped_cells(path, parse(row)[0]).items()}
-            if is_blank(record.get("label")):
+            if is_blank(record.get("label")) or spelling(record["label"]) in words:
                 receipt.blank += 1
                 continue
             if not (item_id := text(record.get("id"))):
@@ -57,7 +58,7 @@ def _read_votes(
             except RecordError as error:
                 raise RecordError(f"label = {shown(record['label'])} {error}") from None
         except RecordError as error:
-            receipt.refused.append(f"row {number}: {error}")
+            receipt.refused.append(f"{row_name(number)}: {error}")
         else:
             annotator = text(record.get("annotator")) or None
             votes[item_id, annotator] = number, Vote("answer", label, annotator, "file", now)

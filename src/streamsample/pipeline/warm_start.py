@@ -1,44 +1,72 @@
 """Teaches a model the rows of a labelled file, before it sees any traffic."""
 
+import logging
 import random
+from collections.abc import Iterator
+from pathlib import Path
 
 from streamsample.config.pipeline import Config
+from streamsample.config.sources import Events
+from streamsample.config.tasks import Task
 from streamsample.errors import InputError, RecordError
 from streamsample.learning.learner import Learner
 from streamsample.learning.memory import CAPACITY
 from streamsample.records import fields
+from streamsample.records.examples import no_label_words, row_name
+from streamsample.records.labels import LabelReader, spelling
 from streamsample.records.rows import SPLIT, TEST, VALIDATION
-from streamsample.records.values import Record, is_blank
+from streamsample.records.values import Label, Record, is_blank, shown
 from streamsample.transport.files.csv_rows import Columns
 from streamsample.transport.files.tables import read_records
+
+log = logging.getLogger(__name__)
 
 
 def start_warm(learner: Learner, config: Config, name: str) -> None:
     """The rows are events with a label, or what `export` writes. Of a large file, a random part is enough."""
     task, events, rng = config.tasks[name], config.events, random.Random(config.seed)
-    path, kept = config.resolve(task.warm_start or ""), list[Record]()
-    rows = read_records(path, Columns([task.warm_label], events.features, events.categorical))
-    rows = (row for row in rows if row.get(SPLIT) not in (VALIDATION, TEST))
-    for seen, row in enumerate(row for row in rows if not is_blank(fields.lookup(row, task.warm_label))):
+    path, kept = config.resolve(task.warm_start or ""), list[tuple[Record, Label]]()
+    for seen, lesson in enumerate(_lessons(path, task, events)):
         if (place := seen if seen < CAPACITY else rng.randrange(seen + 1)) < CAPACITY:
-            kept[place : place + 1] = [row]
+            kept[place : place + 1] = [lesson]
     rng.shuffle(kept)
-    records = [_event(row, events.features) for row in kept]
+    records = [_event(row, events.features) for row, _ in kept]
     if not any(fields.lookup(record, field) is not None for record in records for field in events.features):
         raise InputError(f"{path}: no row has both {task.warm_label} and any of {', '.join(events.features)}")
     for record in records:
         for field in events.drop:
             fields.remove(record, field)
-    try:
-        learner.learn(records, fields.column(kept, task.warm_label), source="warm_start")
-    except RecordError as error:
-        raise InputError(f"{path}: {error}") from None
+    learner.learn(records, [label for _, label in kept], source="warm_start")
+
+
+def _lessons(path: Path, task: Task, events: Events) -> Iterator[tuple[Record, Label]]:
+    """The labelled rows that are not held out. A file that lacks a feature is refused at its end."""
+    read, words, absent, unlabelled = LabelReader(task.classes), no_label_words(task.classes), events.features, 0
+    for place, row in enumerate(read_records(path, Columns([task.warm_label], events.features, events.categorical))):
+        absent = [field for field in absent if not any(fields.is_within(name, field) for name in _flat(row))]
+        if row.get(SPLIT) in (VALIDATION, TEST) or is_blank(given := fields.lookup(row, task.warm_label)):
+            continue
+        if spelling(given) in words:
+            unlabelled += 1
+            continue
+        try:
+            yield row, read(given)
+        except RecordError as error:
+            raise InputError(f"{path}, {row_name(place)}: {task.warm_label} = {shown(given)} {error}") from None
+    # An export has no column for what the config drops.
+    if absent := [field for field in absent if not any(fields.is_within(field, own) for own in events.drop)]:
+        raise InputError(f"{path}: it has no column for {', '.join(map(shown, absent))}, which events.features names")
+    if unlabelled:
+        log.warning("%s: a word such as NA is taken for no label (%d of the rows)", path, unlabelled)
+
+
+def _flat(row: Record) -> Record:
+    return {key.removeprefix("event."): value for key, value in fields.flattened(row).items()}
 
 
 def _event(row: Record, features: list[str]) -> Record:
     """A table spreads an object over dotted columns; each feature is put together again."""
-    flat = {key.removeprefix("event."): value for key, value in fields.flattened(row).items()}
-    event: Record = {}
+    flat, event = _flat(row), Record()
     for field in features:
         inner = {key.removeprefix(f"{field}."): value for key, value in flat.items() if key.startswith(f"{field}.")}
         event[field] = inner or flat.get(field)

@@ -58,7 +58,7 @@ class Examples:
             try:
                 labels.append(None if value is None else read(value))
             except RecordError as error:
-                raise InputError(f"row {place}: {label} = {shown(value)} {error}") from None
+                raise InputError(f"{row_name(place)}: {label} = {shown(value)} {error}") from None
         rows = [{name: row.get(name) for name in features} for row in flat]
         return cls(rows, features, labels, classes, set_aside)
 
@@ -72,6 +72,16 @@ class Examples:
         return Examples(
             [self.rows[at] for at in places], self.features, [self.labels[at] for at in places], self.classes
         )
+
+
+def row_name(place: int) -> str:
+    """How every message names a record of a file."""
+    return f"row {place} (from 0)"
+
+
+def no_label_words(classes: Sequence[Label] | None) -> frozenset[str]:
+    """The spellings that stand for no label, such as NA, unless `classes` names them."""
+    return MISSING - set(map(spelling, classes or ()))
 
 
 def _features(rows: list[Record], names: list[str]) -> tuple[list[str], list[str]]:
@@ -101,7 +111,7 @@ def _of_events(rows: list[Record], names: list[str]) -> list[str]:
 def _given(rows: list[Record], label: str, classes: Sequence[Label]) -> list[Any]:
     """The labels as they are written, with None for a blank or for a word such as NA that `classes` does not name."""
     given = [None if is_blank(row.get(label)) else row[label] for row in rows]
-    missing = MISSING - set(map(spelling, classes))
+    missing = no_label_words(classes)
     counts = Counter(value for value in given if isinstance(value, str))
     blanks = [word for word in counts if spelling(word) in missing]
     for word in blanks:
