@@ -185,3 +185,8 @@ def test_a_value_that_is_no_time_is_named_with_its_row(value, spelled):
     with pytest.raises(InputError) as raised:
         audit_leakage(Dataset.of(rows, "y"), time="at")
     assert str(raised.value).startswith(f"row 3 (from 0): at = {spelled} is not a time")
+
+
+def test_a_table_numbers_its_rows_as_a_file_of_answers_does():
+    with pytest.raises(InputError, match=r'^row 1 \(from 0\): y = "c" is not one of'):
+        Dataset.of([{"x": 1, "y": "a"}, {"x": 2, "y": "c"}], "y", classes=["a", "b"])

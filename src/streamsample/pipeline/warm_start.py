@@ -41,7 +41,9 @@ def start_warm(learner: Learner, config: Config, name: str) -> None:
 
 def _lessons(path: Path, task: Task, events: Events) -> Iterator[tuple[Record, Label]]:
     """The labelled rows that are not held out. A file that lacks a feature is refused at its end."""
-    read, words, absent, unlabelled = LabelReader(task.classes), no_label_words(task.classes), events.features, 0
+    read, words, unlabelled = LabelReader(task.classes), no_label_words(task.classes), 0
+    # An export has no column for what the config drops.
+    absent = [field for field in events.features if not any(fields.is_within(field, own) for own in events.drop)]
     for place, row in enumerate(read_records(path, Columns([task.warm_label], events.features, events.categorical))):
         absent = [field for field in absent if not any(fields.is_within(name, field) for name in _flat(row))]
         if row.get(SPLIT) in (VALIDATION, TEST) or is_blank(given := fields.lookup(row, task.warm_label)):
@@ -53,8 +55,7 @@ def _lessons(path: Path, task: Task, events: Events) -> Iterator[tuple[Record, L
             yield row, read(given)
         except RecordError as error:
             raise InputError(f"{path}, {row_name(place)}: {task.warm_label} = {shown(given)} {error}") from None
-    # An export has no column for what the config drops.
-    if absent := [field for field in absent if not any(fields.is_within(field, own) for own in events.drop)]:
+    if absent:
         raise InputError(f"{path}: it has no column for {', '.join(map(shown, absent))}, which events.features names")
     if unlabelled:
         log.warning("%s: a word such as NA is taken for no label (%d of the rows)", path, unlabelled)
