@@ -6,15 +6,20 @@ from statistics import fmean
 import numpy as np
 import pytest
 from cleanlab.count import compute_confident_joint
+from msgspec.structs import replace
 
 from streamsample.cli.demo import run_demo
 from streamsample.cli.main import main
+from streamsample.config.pipeline import Config
 from streamsample.dataset.confident import audit
+from streamsample.dataset.export import Export
 from streamsample.dataset.findings import findings
 from streamsample.dataset.label_audit import drop_suspects
 from streamsample.dataset.split_step import split
 from streamsample.dataset.table import Dataset
+from streamsample.dataset.task_audit import audit_rows
 from streamsample.dataset.weak_labels import audit_functions, label_by_functions
+from streamsample.pipeline.session import open_session
 from tests.support.project import T0
 
 SOURCE = {"path": "events.jsonl", "id": "id", "time": "ts", "features": "x"}
@@ -95,18 +100,20 @@ def test_a_long_log_is_judged_past_the_cross_validated_rows(project, monkeypatch
 
 def test_the_demos_labels_are_not_accused_but_planted_ones_are(project, capsys):
     run_demo(folder := project.folder / "demo")
-    config = ["-c", str(folder / "streamsample.toml")]
-    assert main([*config, "audit", "labels", "region"]) == 0
+    assert main(["-c", str(folder / "streamsample.toml"), "audit", "labels", "region"]) == 0
     assert "Cannot tell: the model is too unsure" in capsys.readouterr().out
 
-    answers = [json.loads(line) for line in (folder / "answers.jsonl").read_text().splitlines()]
-    rng, classes = np.random.default_rng(0), {row["label"] for row in answers}
-    planted = [row | {"label": str(rng.choice(sorted(classes - {row["label"]})))} for row in answers[::8]]
-    assert main([*config, "label", "region", project.append("planted.jsonl", planted)]) == 0
-    capsys.readouterr()
-    assert main([*config, "audit", "labels", "region", "--json"]) == 0
-    suspects = set(json.loads(capsys.readouterr().out)["suspects"])
-    assert len(suspects & {row["id"] for row in planted}) >= 0.5 * max(len(planted), len(suspects))
+    config = Config.load(folder / "streamsample.toml")
+    with open_session(config) as session, Export(session, "region") as export:
+        rows, classes = [row for row in export if row.label], config.tasks["region"].classes
+    rng, planted, suspects = np.random.default_rng(0), set(), set()
+    for draw in range(5):  # one draw of 15 says little
+        wrong = {row.id for row in rows[draw::10]}
+        others = (str(rng.choice([own for own in classes if own != row.label])) for row in rows)
+        given = [replace(row, label=new) if row.id in wrong else row for row, new in zip(rows, others, strict=True)]
+        planted |= {(draw, own) for own in wrong}
+        suspects |= {(draw, own) for own in audit_rows(config, "region", given)["suspects"]}
+    assert len(planted & suspects) > max(len(planted) / 3, 0.6 * len(suspects))  # by chance, a tenth of the suspects
 
 
 def judged(spread, noise=(0, 0), count=1000):
@@ -130,7 +137,7 @@ def test_a_models_own_mistakes_are_not_taken_for_wrong_labels(spread, verdict):
 def test_noise_is_measured_whether_it_goes_both_ways_or_one(noise):
     found, wrong = judged(8, noise)
     assert found["noise_range"][0] < 0.1 < found["noise_range"][1]
-    assert len(wrong & set(found["suspects"])) > 0.7 * max(len(wrong), len(found["suspects"]))
+    assert len(wrong & set(found["suspects"])) > max(0.6 * len(wrong), 0.8 * len(found["suspects"]))
 
 
 def shouting(event):

@@ -14,7 +14,7 @@ from scipy import optimize, special
 
 from streamsample.records.values import Floats, Ints
 
-_DROP = 1.92  # of the log-likelihood at the ends of a 95% interval: half of chi-squared with one degree of freedom
+_DROP = 3.32  # of the log-likelihood at the ends of a 99% interval: half of chi-squared with one degree of freedom
 _SPREADS = np.array([[1.0], [2.0]])  # of the normal priors on each class's shift, and on the log of its tilt
 _LEVELS = np.array([0, 0.003, 0.02, 0.06, 0.15, 0.3, 0.6, 1.2, 3])
 _LEAST_OF_A_CLASS = 5  # with fewer labels, the model doubts a class for not knowing it
