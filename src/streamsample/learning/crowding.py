@@ -39,7 +39,8 @@ class Crowds:
             cell = _CELL * min(1, (width or 1) / 4)  # or one or two features would leave too few cells
             self._shifts = rng.random(BANDS * _DIRECTIONS)
             self._directions = rng.normal(size=(width, BANDS * _DIRECTIONS)) / (cell * math.sqrt(width or 1))
-        cells = np.floor(self._scaler(table) @ self._directions + self._shifts).astype(np.int64).view(np.uint64)
+        places = self._scaler(table) @ self._directions
+        cells = np.floor(np.add(places, self._shifts, out=places), out=places).astype(np.int64).view(np.uint64)
         return np.einsum("nbd,bd->bn", cells.reshape(count, BANDS, _DIRECTIONS), self._odd[0])  # type: ignore[no-any-return]
 
     def _of_tokens(self, table: Table) -> NDArray[np.uint64]:

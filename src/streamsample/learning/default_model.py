@@ -91,7 +91,9 @@ class DefaultModel:
     def _inputs(self, features: Features) -> tuple[Any, Any]:
         table = features.table
         numbers, count = self._scaler(table).astype(np.float32), len(table.numbers)
-        waves = np.cos(numbers @ self._frequencies + self._phases) * np.float32(_WAVES * (2 / _WAVE_COUNT) ** 0.5)
+        waves = numbers @ self._frequencies
+        np.cos(np.add(waves, self._phases, out=waves), out=waves)
+        waves *= np.float32(_WAVES * (2 / _WAVE_COUNT) ** 0.5)
         numbers *= _NUMBERS * min(1, _FULL_SIZE_NUMBERS / (self._scaler.width or 1)) ** 0.5
         edges = np.searchsorted(table.rows, np.arange(count + 1))
         tokens = sparse.csr_array(

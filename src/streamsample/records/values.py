@@ -1,8 +1,9 @@
 """One spelling for values that producers write in several ways."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import count, islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -89,15 +90,9 @@ def picked(column: Sequence[T], rows: Ints) -> Sequence[T]:
 
 def coded(values: Sequence[T]) -> tuple[list[T], Ints]:
     """The distinct values, and each one's place among them."""
-    codes = _Codes[T]()
+    codes: dict[T, int] = defaultdict(count().__next__)
     places = np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
     return list(codes), places
-
-
-class _Codes(dict[T, int]):
-    def __missing__(self, value: T) -> int:
-        code = self[value] = len(self)
-        return code
 
 
 def grouped(values: Ints) -> tuple[list[int], Ints]:

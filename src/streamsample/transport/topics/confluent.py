@@ -197,6 +197,7 @@ class ConfluentClient:
             "message.max.bytes": MAX_ROW_BYTES,
             "delivery.timeout.ms": 3 * TIMEOUT_S * 1000,
             "queue.buffering.max.messages": 0,
+            "delivery.report.only.error": True,
         }
         return ck.Producer(_options(self._settings) | own)
 
