@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
+from operator import call
 from typing import IO, NamedTuple
 
 import msgspec
@@ -50,7 +51,7 @@ def csv_rows(file: IO[str], columns: Columns) -> Iterator[tuple[bytes, bytes]]:
         if len(cells) > width and "".join(cells[width:]).strip():
             row = MISSHAPEN + f"line {line} has {len(cells)} cells, and the header {width}".encode()
         else:
-            row = encode({name: read(cell) for name, read, cell in zip(names, readers, cells, strict=False)})
+            row = encode(dict(zip(names, map(call, readers, cells), strict=False)))
         yield row, encode(cells)
 
 

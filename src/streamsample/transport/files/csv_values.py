@@ -73,11 +73,13 @@ def _value(decimal_mark: str, among_numbers: bool, cell: str) -> Any:
     if len(cell) <= 5 and cell.lower() in _WORDS:
         return _WORDS[cell.lower()]
     plain = cell if cell.isascii() else cell.translate(_ASCII)
-    if _GROUPED[decimal_mark].fullmatch(plain) and not plain.startswith("+") and " " not in plain:
+    is_bare = _NUMBER.fullmatch(plain)
+    may_have_marks = (decimal_mark == "," or not is_bare) and not plain.startswith("+") and " " not in plain
+    if may_have_marks and _GROUPED[decimal_mark].fullmatch(plain):
         digits = re.sub(rf"[^-+\deE{decimal_mark}]", "", plain).replace(",", ".")
         if _NUMBER.fullmatch(digits):
             return msgspec.Raw(digits.encode())
-    if _NUMBER.fullmatch(plain):
+    if is_bare:
         return msgspec.Raw(plain.encode())
     if cell[0] in "[{":
         with suppress(RecordError):
