@@ -126,3 +126,23 @@ def test_a_field_with_a_quote_in_its_name_is_still_read(project):
     events = {"path": "events.jsonl", "id": "id", "where": {'the "kind"': "b"}}
     project.configure(events=events, samples={"s": {"size": 5}}).run()
     assert [row["id"] for row in project.rows("sample", "s")] == ["2"]
+
+
+@pytest.mark.parametrize("value", [None, 3])
+def test_a_path_below_a_feature_that_is_no_object_is_missing(value):
+    assert_same_reading(encoded([{"f": {"geo": value, "amount": 1}}]), used=["f.geo.country"])
+
+
+def test_a_number_out_of_range_in_a_field_that_nothing_reads():
+    values = [b'{"f": {"a": 1}, "user": {"plan": "x"}}', b'{"f": {"a": 2}, "unused": 1e999}']
+    assert_same_reading(values, used=["user.plan"])
+
+
+def test_a_feature_that_is_also_named_by_itself_keeps_its_digits():
+    values = encoded({"f": {"account": account}} for account in (2**60 + 1, None))
+    assert_same_reading(values, used=["f.account"], features=["f", "f.account"])
+
+
+def test_a_strategy_may_slice_its_events():
+    records = [{"f": {"a": n}} for n in range(3)]
+    assert list(BatchParser(["f"], ["f"]).parse(encoded(records))[1:]) == records[1:]

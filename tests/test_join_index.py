@@ -14,11 +14,12 @@ from streamsample.joining.index import Index, joined, listings
 from streamsample.records.times import MINUTE
 from streamsample.store import join_index
 from streamsample.store.join_index import StoredIndex
+from streamsample.store.outbox import outbox_key
 from streamsample.store.shards import Commit, Store
 from tests.support import reference
 from tests.support.project import DAY, HOUR, T0
 from tests.support.scripted import ScriptedWorker
-from tests.test_joins import at, books, on_files, on_topics
+from tests.test_joins import BINARY, SOURCE, at, books, on_files, on_topics
 
 EVENTS, LABELS = ("events", 0), ("labels", 0)
 PROBE = 10**12  # the place of a record that only looks
@@ -202,3 +203,57 @@ def test_ids_whose_keys_collide_are_not_joined(project):
     assert xxh3_64_intdigest(one.encode()) % 2**32 == xxh3_64_intdigest(other.encode()) % 2**32
     on_files(project, [at(one, 0), at(other, 0)], [at(other, 5), at("x", DAY)]).run()
     assert project.outcomes("t") == {one: ("defaulted", False, 0), other: ("observed", True, 1)}
+
+
+def test_a_step_is_void_if_redis_keeps_its_lease_but_loses_the_arrivals_that_it_read(project, monkeypatch):
+    monkeypatch.setattr("streamsample.store.shards._LEASE_MS", 0)  # a void step leaves its lease behind
+    logs = {EVENTS: [at("a", 0), at("b", 0)], LABELS: [at("x", 0), at("a", 5), at("b", 6), at("x", DAY)]}
+    with on_topics(project).session() as session:
+        reader, settler = ScriptedWorker(session, logs), ScriptedWorker(session, logs).parts.settlers[0]
+        [shard] = settler.shards
+        work_of = shard._work
+
+        def with_a_failover(*leased):
+            restore = snapshot(session.store)
+            reader.read(LABELS, 1)
+            work = work_of(*leased)
+            restore()
+            reader.feed.start_over(*reader.source.logs)
+            reader.read(LABELS, 2)  # again, in a batch of another size
+            return work
+
+        reader.read(EVENTS)
+        reader.read(LABELS, 1)
+        with monkeypatch.context() as patch:
+            patch.setattr(shard, "_work", with_a_failover)
+            settler.step()
+        reader.read(LABELS)
+        for _ in range(3):
+            settler.step()
+        assert project.outcomes("t") == {"a": ("observed", True, 1), "b": ("observed", True, 1)}
+        assert settler.is_idle()
+
+
+def test_a_copy_gets_back_what_it_expired_just_before_redis_went_down(log, monkeypatch):
+    def down(*_):
+        raise redis.ConnectionError
+
+    worker = log.workers[0]
+    log.write(worker, listed([7], [0]), 0)
+    worker.current(0)
+    with monkeypatch.context() as patch:
+        patch.setattr(log.shard.client, "zrangebyscore", down)
+        with pytest.raises(redis.ConnectionError):
+            worker.current(5 * MINUTE)
+    assert found_under(worker.current(0), [7]) == {0}
+
+
+def test_labels_that_find_no_event_go_in_short_steps_without_a_default_too(project):
+    logs = {EVENTS: [at("end", DAY)], LABELS: [*(at(n, 0) for n in range(10_000)), at("end", DAY)]}
+    task = BINARY | {"feedback": SOURCE | {"topic": "labels", "window": "1h"}}
+    with on_topics(project).configure(tasks={"t": task}).session() as session:
+        ScriptedWorker(session, logs).finish()
+        entries = session.store.client.xrange(outbox_key(session.store.home))
+    sizes = [entry.get(b"unmatched", b"").count(b"\n") for _, entry in entries]
+    assert sum(sizes) == 10_000
+    assert max(sizes) <= 4096
