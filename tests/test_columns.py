@@ -146,3 +146,10 @@ def test_a_feature_that_is_also_named_by_itself_keeps_its_digits():
 def test_a_strategy_may_slice_its_events():
     records = [{"f": {"a": n}} for n in range(3)]
     assert list(BatchParser(["f"], ["f"]).parse(encoded(records))[1:]) == records[1:]
+
+
+def test_a_boolean_is_a_number_whatever_else_its_batch_has():
+    encoder = Encoder(["x"], [], 0)
+    alone, among_words = (encoder.table([{"x": True}, {"x": other}]) for other in (False, "unknown"))
+    assert alone.numbers[0].tolist() == among_words.numbers[0].tolist() == [1]
+    assert 0 not in among_words.rows

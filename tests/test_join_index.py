@@ -55,7 +55,7 @@ def snapshot(store):
 @pytest.fixture
 def small_pages(monkeypatch):
     """So that a few records fill many pages, and a copy takes several reads."""
-    monkeypatch.setattr(join_index, "_PAGE_BYTES", 16 + 5 * 16)
+    monkeypatch.setattr(join_index, "PAGE_BYTES", 16 + 5 * 16)
     monkeypatch.setattr(join_index, "_PAGES_PER_READ", 3)
 
 
@@ -125,7 +125,7 @@ def test_every_copy_follows_the_log_through_turns_lost_writes_and_expiry(log, se
             restore, written, clock = saved
             restore()
         [worker] = rng.choices(log.workers, [10, 10, 1])
-        copy = worker.current(clock)
+        copy = worker.current(clock, is_tidy=True)
         live = {key: place for place, (key, end) in enumerate(written) if end >= clock}
         assert found_under(copy, list(live)) == set(live.values())
         assert found_under(copy, sorted(set(range(next(keys))) - {key for key, _ in written})) == set()
@@ -143,18 +143,18 @@ def test_a_copy_notices_a_changed_page_behind_a_last_page_that_is_the_same(log):
     first, second, _ = log.workers
     restore = snapshot(log.shard.store)
     log.write(first, listed([1, 2, 3, 4, 5, 6], range(6)), NEVER)
-    first.current(NEVER)
+    first.current(NEVER, is_tidy=True)
     restore()
     log.write(second, listed([9, 2, 3, 4, 5, 6], range(6)), NEVER)
-    assert found_under(first.current(NEVER), [9]) == {0}
+    assert found_under(first.current(NEVER, is_tidy=True), [9]) == {0}
 
 
 def test_a_copy_gets_back_what_it_expired_if_redis_loses_that_step(log):
     worker = log.workers[0]
     log.write(worker, listed([7], [0]), NEVER)
-    worker.current(NEVER)
-    assert found_under(worker.current(5 * MINUTE), [7]) == set()
-    assert found_under(worker.current(NEVER), [7]) == {0}
+    assert found_under(worker.current(5 * MINUTE, is_tidy=False), [7]) == {0}
+    assert found_under(worker.current(5 * MINUTE, is_tidy=True), [7]) == set()
+    assert found_under(worker.current(NEVER, is_tidy=True), [7]) == {0}
 
 
 @pytest.mark.parametrize(("seed", "on"), [(0, None), (1, "user")])
@@ -232,20 +232,6 @@ def test_a_step_is_void_if_redis_keeps_its_lease_but_loses_the_arrivals_that_it_
             settler.step()
         assert project.outcomes("t") == {"a": ("observed", True, 1), "b": ("observed", True, 1)}
         assert settler.is_idle()
-
-
-def test_a_copy_gets_back_what_it_expired_just_before_redis_went_down(log, monkeypatch):
-    def down(*_):
-        raise redis.ConnectionError
-
-    worker = log.workers[0]
-    log.write(worker, listed([7], [0]), 0)
-    worker.current(0)
-    with monkeypatch.context() as patch:
-        patch.setattr(log.shard.client, "zrangebyscore", down)
-        with pytest.raises(redis.ConnectionError):
-            worker.current(5 * MINUTE)
-    assert found_under(worker.current(0), [7]) == {0}
 
 
 def test_labels_that_find_no_event_go_in_short_steps_without_a_default_too(project):

@@ -31,7 +31,7 @@ def play(project, logs, rng):
         for _ in range(rng.randint(0, 40)):
             at, move = rng.choice([0, 0, 0, 1]), rng.random()
             if move < 0.65:
-                workers[at].read(rng.choice(list(logs)), rng.choice([1, 2, 5, 20, 100]))
+                workers[at].read_together({own: rng.choice([1, 2, 5, 20, 100]) for own in rng.choices(list(logs), k=2)})
             elif move < 0.85:
                 workers[at].settle()
             elif move < 0.95:

@@ -135,9 +135,9 @@ def test_one_sample_or_task_is_reset_alone(new_project):
 
 def test_state_in_a_later_format_is_refused(project):
     with job(project).run().session() as session:
-        session.store.client.hset(session.store.home.key("terms"), "format", 2)
+        session.store.client.hset(session.store.home.key("terms"), "format", 3)
     for command in (["run"], ["export", "t"], ["reset", "task", "t"]):
-        assert "has format 2, and this version reads 1" in project.fails(*command)
+        assert "has format 3, and this version reads 2" in project.fails(*command)
 
 
 def test_output_files_are_kept_for_their_retention_and_the_journal_for_ever(project):

@@ -16,13 +16,14 @@ NO_BROKER = {"bootstrap": "127.0.0.1:1"}  # never dialled
 
 class ScriptedSource:
     def __init__(self, logs):
-        self.logs, self.next, self.has_joined = logs, None, True
+        self.logs, self.next, self.has_joined = logs, {}, True
         self._positions = dict.fromkeys(logs)
 
     def poll(self):
-        if self.next is None:
-            return []
-        (partition, count), self.next = self.next, None
+        wanted, self.next = self.next, {}
+        return [chunk for partition, count in wanted.items() for chunk in self._chunks(Partition(*partition), count)]
+
+    def _chunks(self, partition, count):
         start = self._positions[partition]
         values = [json.dumps(record).encode() for record in self.logs[partition][start : start + count]]
         stop = self._positions[partition] = start + len(values)
@@ -56,7 +57,10 @@ class ScriptedWorker:
         self.feed = Feed(session.store, self.source, self.parts.readers)
 
     def read(self, partition, count=10**9):
-        self.source.next = Partition(*partition), count
+        return self.read_together({partition: count})
+
+    def read_together(self, counts):
+        self.source.next = counts
         return self.feed.step()
 
     def settle(self):

@@ -24,9 +24,8 @@ from streamsample.labelling.journal import JournalEntry, Pick
 from streamsample.pipeline.results import labels_complete_until, without
 from streamsample.pipeline.session import Session
 from streamsample.records import fields, times
-from streamsample.records.parsing import loads
 from streamsample.records.rows import ANSWER, DEFAULTED, FEEDBACK, FUNCTION, TRAIN, LabelledRow, decoded
-from streamsample.records.values import pages, text, texts
+from streamsample.records.values import loads, pages, text, texts
 
 _STEP = 500
 

@@ -12,8 +12,7 @@ from streamsample.estimation.evidence import ROUNDS, Columns, Evidence, Rounds, 
 from streamsample.estimation.quality import Figures, quality
 from streamsample.labelling.logbook import Logbook
 from streamsample.records import times
-from streamsample.records.parsing import loads
-from streamsample.records.values import Label
+from streamsample.records.values import Label, loads
 
 _PERIODS = (times.HOUR, 6 * times.HOUR, times.DAY, 7 * times.DAY, 28 * times.DAY, 364 * times.DAY)
 _USUAL_PERIODS, _MAX_PERIODS, _LEAST_PER_PERIOD = 48, 2000, 30

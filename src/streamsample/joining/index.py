@@ -72,7 +72,7 @@ class Index:
         if not len(new):
             return np.empty(0, np.int64)
         seekers = _Run.of(sought)
-        own, distinct = seekers if new is sought else _Run.of(new), seekers.distinct_keys()
+        own, distinct = seekers if new.tobytes() == sought.tobytes() else _Run.of(new), seekers.distinct_keys()
         found = _Run.merged([own, *(run.under(distinct) for run in self._runs)])
         starts = found.keys.searchsorted(seekers.keys)
         is_itself = found.places.take(starts, mode="clip") == seekers.places

@@ -7,9 +7,8 @@ from msgspec import Struct
 from streamsample.config.pipeline import Config
 from streamsample.learning.production import production_predictions, production_scores
 from streamsample.records import fields
-from streamsample.records.parsing import loads
 from streamsample.records.rows import QueueRow
-from streamsample.records.values import Label, Record, finite
+from streamsample.records.values import Label, Record, finite, loads
 
 
 class Guess(Struct):

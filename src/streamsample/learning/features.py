@@ -30,6 +30,7 @@ from streamsample.records.values import (
 )
 
 MAX_NUMBERS = 2048  # of numeric features; the commonest are kept
+_TRUTHS: dict[str | None, float] = {"true": 1, "false": 0}  # as they count among numbers
 
 IsCategory = Callable[[str], bool]
 Column = tuple[str, Ints, Sequence[Any] | Floats]  # a feature's name, the rows that have it, and their values
@@ -71,7 +72,7 @@ class Encoder:
             is_category = self._is_category(name)
             if is_category or not (isinstance(values, np.ndarray) or set(map(type, values)) <= NUMERIC_TYPES):
                 spellings, codes = coded(texts(_listed(values)))
-                amounts = np.array([math.nan if is_category else number(one) for one in spellings])
+                amounts = np.array([math.nan if is_category else number(_TRUTHS.get(one, one)) for one in spellings])
                 words = [one if math.isnan(amount) else None for one, amount in zip(spellings, amounts, strict=True)]
                 lengths, *per_token = tokens_of(name, words, codes, self._salt, {} if known is None else known[name])
                 tokens.append((np.repeat(rows, lengths), *per_token))

@@ -7,8 +7,7 @@ from itertools import islice
 import numpy as np
 
 from streamsample.records.columns import Columns
-from streamsample.records.parsing import loads
-from streamsample.records.values import Floats, Record
+from streamsample.records.values import Floats, Record, loads
 
 CAPACITY = 4000  # per source, so that a flood from one never pushes out another's
 _HALF_LIFE = 1500  # in later labels from the same source

@@ -13,7 +13,7 @@ from streamsample.records.times import span
 from streamsample.records.values import shown
 from streamsample.store.shards import Commit, Store
 
-FORMAT = 1
+FORMAT = 2
 _READING = ("topic", "id", "time", "where", "explode")
 _JOIN = ("on", "window", "late", "grace", "early", "default", "combine", "hold", "hold_by")
 _SAMPLE = ("size", "rate", "of", "where", "by", "max_strata", "weight", "half_life", "every")

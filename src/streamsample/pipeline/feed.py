@@ -165,10 +165,10 @@ class Feed:
     def _bundle(self, left: Mapping[Partition, Chunk], may_overfill: Collection[Partition]) -> dict[Partition, Chunk]:
         """The start of the first chunk, and of those that can go in one commit with it."""
         bundle: dict[Partition, Chunk] = {}
-        room, kind = self._batch_size, None
-        for partition, chunk in left.items():
-            own = partition.stream, self._due(partition, chunk), partition in may_overfill
-            if own == (kind := kind or own):
+        kinds = [(own.stream, self._due(own, chunk), own in may_overfill) for own, chunk in left.items()]
+        room = self._batch_size
+        for (partition, chunk), kind in zip(left.items(), kinds, strict=True):
+            if kind == kinds[0]:
                 starts = (position.offset or 0 for position in self._known[partition].values())
                 stop = min([chunk.stop, *(start for start in starts if start > chunk.start)])  # where more are due
                 bundle[partition] = part = chunk.between(chunk.start, stop).first(room)

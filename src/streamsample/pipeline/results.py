@@ -13,7 +13,6 @@ from streamsample.pipeline.samples import StoredSample
 from streamsample.pipeline.session import Session
 from streamsample.pipeline.teaching import Teacher
 from streamsample.records import fields, times
-from streamsample.records.parsing import loads
 from streamsample.records.rows import (
     WITHDRAWN,
     Channel,
@@ -24,6 +23,7 @@ from streamsample.records.rows import (
     in_time_order,
     keep_latest,
 )
+from streamsample.records.values import loads
 from streamsample.sampling import rows as sample_rows
 from streamsample.sampling.design import Design
 from streamsample.store import outbox

@@ -9,10 +9,9 @@ import numpy as np
 from streamsample.config.pipeline import LABELLED_FIELDS
 from streamsample.joining.settlement import Change
 from streamsample.records.batch import Batch
-from streamsample.records.parsing import loads
 from streamsample.records.rows import ANSWER, FEEDBACK, LabelledRow, SampleRow, withdrawn
 from streamsample.records.times import is_between
-from streamsample.records.values import Lazy
+from streamsample.records.values import Lazy, loads
 from streamsample.sampling.design import Design, Draw
 from streamsample.sampling.gate import Gate
 from streamsample.sampling.reservoir import Cell, Reservoir

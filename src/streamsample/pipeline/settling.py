@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 
 from streamsample.config.pipeline import Config
 from streamsample.errors import StaleCommitError
@@ -20,6 +21,7 @@ from streamsample.store.rota import Rota
 from streamsample.store.shards import Commit, Store
 
 SHARED_INDEX_BYTES = 32_000_000  # up to this size, any worker settles any shard, and so has the whole index
+_UNMATCHED_PER_STEP = 4000
 _PAUSE_S = 0.02  # while another worker settles
 
 
@@ -81,6 +83,9 @@ class Settler:
         settled = Settlement(self.intake, blocks, marks, work.clocks, work.forgotten)
         settled.wake(work.places)
         for agenda, number in work.due:
+            if len(settled.unmatched) >= _UNMATCHED_PER_STEP:
+                work = replace(work, is_all=False)
+                break
             if number in blocks:  # if not, the lease was lost and the commit will fail
                 settled.visit(agenda, number)
         settled.finish()

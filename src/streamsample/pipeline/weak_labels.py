@@ -10,9 +10,9 @@ from streamsample.labelling.functions import Functions
 from streamsample.labelling.votes import majority
 from streamsample.pipeline.stages import Commits
 from streamsample.records.decoder import Decoded
-from streamsample.records.parsing import loads
 from streamsample.records.rows import FUNCTION, LabelledRow, Vote
 from streamsample.records.times import iso
+from streamsample.records.values import loads
 from streamsample.store import outbox
 from streamsample.store.positions import Track
 from streamsample.store.shards import Store

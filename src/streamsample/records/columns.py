@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from streamsample.records.values import Ints, Record, picked
+from streamsample.records.values import Ints, Record, loads, picked
 
 _VALUE: Any = int | float | str | bool | list[Any] | dict[str, Any] | None  # parses faster than Any
 _PAGE_BYTES, _LEAST_PAGE = 50_000, 16
@@ -25,9 +25,11 @@ class Columns(Sequence[Record]):
     def __len__(self) -> int:
         return len(self.payloads)
 
-    def __getitem__(self, row: int) -> Record:  # type: ignore[override]
-        record: Any = msgspec.json.decode(self.payloads[row])
-        return record if self._key is None else record[self._key]  # type: ignore[no-any-return]
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return [self[at] for at in range(len(self))[row]]
+        record = loads(self.payloads[row])
+        return record if self._key is None else record[self._key]
 
     def __iter__(self) -> Iterator[Record]:
         return map(self.__getitem__, range(len(self)))

@@ -12,8 +12,7 @@ from streamsample.records import fields
 from streamsample.records.decoder import Decoder
 from streamsample.records.draft import BLANK, Draft
 from streamsample.records.labels import LabelReader
-from streamsample.records.parsing import loads
-from streamsample.records.values import Label, Mask, is_blank, shown
+from streamsample.records.values import Label, Mask, is_blank, loads, shown
 
 LABEL_KEY, DIGEST_KEY = "@label", "@digest"
 

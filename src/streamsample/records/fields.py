@@ -1,9 +1,9 @@
 """A field is a key as it stands or, failing that, a dotted path."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from functools import lru_cache, reduce
+from functools import lru_cache
 from itertools import product, repeat
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -49,20 +49,26 @@ def column(records: Sequence[Record], field: str) -> list[Any]:
 
 def as_parsed(records: Sequence[Record], field: str) -> Sequence[Any]:
     """The field's values; objects among them may still be `Columns`."""
+    values = _under(records, field)
+    for key, path in _splits(field):
+        if not isinstance(values, list) or not (missing := sum(map(is_, values, repeat(None)))):
+            break
+        children = _under(records, key)
+        if not isinstance(children, Columns):
+            if not any(issubclass(kind, dict) for kind in set(map(type, children))):
+                continue
+            children = [one if isinstance(one, dict) else {} for one in children]
+        inner = as_parsed(children, path)
+        values = (
+            inner if missing == len(values) else [b if a is None else a for a, b in zip(values, inner, strict=True)]
+        )
+    return values
+
+
+def _under(records: Sequence[Record], key: str) -> Sequence[Any]:
     if isinstance(records, Columns):
-        values: Sequence[Any] = records.columns.get(field) or [None] * len(records)
-    else:
-        values = list(map(dict.get, records, repeat(field)))
-    if "." not in field or None not in values:
-        return values
-    if values.count(None) == len(values):
-        with suppress(KeyError, TypeError):
-            return reduce(_below, field.split("."), records)
-    return [lookup(record, field) for record in records]
-
-
-def _below(objects: Sequence[Any], key: str) -> Any:
-    return objects.columns[key] if isinstance(objects, Columns) else [one[key] for one in objects]
+        return records.columns[key] if key in records.columns else [None] * len(records)
+    return list(map(dict.get, records, repeat(key)))
 
 
 def flattened(table: Mapping[str, Any], prefix: str = "") -> Record:

@@ -1,6 +1,5 @@
 """JSON bytes to objects, within the limits of size and nesting."""
 
-import json
 import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -14,7 +13,7 @@ import msgspec
 from streamsample.errors import RecordError
 from streamsample.records.columns import Inner, parse_columns
 from streamsample.records.fields import is_within, top_keys
-from streamsample.records.values import Record
+from streamsample.records.values import Record, loads
 
 MAX_BYTES = 1_000_000  # leaves room for a row's own fields in Kafka's default message size
 MAX_DEPTH = 64
@@ -38,14 +37,6 @@ _NOT_OPENERS = bytes(set(range(256)) - set(b"[{\0"))
 _TOO_MANY_OPENERS = b"[" * (MAX_DEPTH + 1)
 _MAX_INNER_KEYS = 4096
 _decode_whole = msgspec.json.Decoder(dict).decode
-
-
-def loads(value: bytes | msgspec.Raw) -> Any:
-    """Parse JSON, with the NaN and Infinity that Python's own encoder writes."""
-    try:
-        return msgspec.json.decode(value)
-    except msgspec.DecodeError:
-        return json.loads(bytes(value).decode())
 
 
 def is_framed(value: bytes) -> bool:
@@ -100,7 +91,7 @@ class BatchParser:
     ) -> None:
         self._keys = None if fields is None else sorted({key for field in fields for key in top_keys(field)})
         self._features = [key for key in dict.fromkeys(features) if key in (fields or ())]
-        self._exact = [*categorical, *(field for field in fields or () if field not in self._features)]
+        self._exact = [*categorical, *(field for field in fields or () if field not in self._features or "." in field)]
         self._inner = lru_cache(64)(self._sort_keys)
 
     def parse(self, values: Sequence[Any]) -> Sequence[Record] | None:
@@ -140,8 +131,8 @@ class BatchParser:
         )
 
     def _sort_keys(self, key: str, kinds: tuple[tuple[str, bool], ...]) -> Inner:
-        floats = {
-            name: is_number and not any(is_within(f"{key}.{name}", field) for field in self._exact)
-            for name, is_number in kinds
-        }
+        floats = {name: is_number and not self._is_exact(f"{key}.{name}") for name, is_number in kinds}
         return Inner(key, tuple(filter(floats.get, floats)), tuple(filterfalse(floats.get, floats)))
+
+    def _is_exact(self, field: str) -> bool:
+        return any(is_within(field, own) or is_within(own, field) for own in self._exact)

@@ -1,5 +1,6 @@
 """One spelling for values that producers write in several ways."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,6 +21,14 @@ Record = dict[str, Any]
 Label = bool | int | float | str
 
 NUMERIC_TYPES = frozenset({int, float, bool, type(None), np.float64, np.float32, np.int64, np.int32, np.bool_})
+
+
+def loads(value: bytes | msgspec.Raw) -> Any:
+    """Parse JSON, with the NaN and Infinity that Python's own encoder writes."""
+    try:
+        return msgspec.json.decode(value)
+    except msgspec.DecodeError:
+        return json.loads(bytes(value).decode())
 
 
 def plain(value: Any) -> Any:

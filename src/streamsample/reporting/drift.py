@@ -8,8 +8,8 @@ from streamsample.pipeline import results
 from streamsample.pipeline.samples import StoredSample
 from streamsample.pipeline.session import Session
 from streamsample.records import times
-from streamsample.records.parsing import loads
 from streamsample.records.rows import SampleRow
+from streamsample.records.values import loads
 from streamsample.sampling.design import Design
 
 _MOST_ROWS = 5000  # of each side

@@ -6,9 +6,9 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from streamsample.estimation.evidence import Columns, Evidence
-from streamsample.records.parsing import BatchParser, loads
+from streamsample.records.parsing import BatchParser
 from streamsample.records.rows import DEFAULTED, WITHDRAWN, LabelledRow
-from streamsample.records.values import Floats, Ints, Mask
+from streamsample.records.values import Floats, Ints, Mask, loads
 
 MAX_ROWS = 500_000  # of defaults, and as many of other labels. Past that, a random share of them stands for the rest
 _VERSION = np.dtype([("record", "u8"), ("rank", "i8"), ("is_default", "?")])

@@ -1,9 +1,9 @@
 """A task's waiting events and labels in one shard. lua/join.lua has the layout."""
 
+import secrets
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from itertools import chain
-from operator import is_
 from typing import Any
 
 import msgspec
@@ -99,18 +99,20 @@ class JoinShard:
         leased = self.shard.lease(
             self._state, *self._positions(), ("HMGET", self._state, "forgotten", "expired", "is_tidy")
         )
-        return leased and (leased[0], self._work(clock_rule, leased[1]))
+        return leased and (leased[0], self._work(clock_rule, *leased))
 
     def _positions(self) -> list[Command]:
         return [("HGETALL", self.events.key), ("HGETALL", self.labels.key)]
 
-    def _work(self, clock_rule: ClockRule, replies: list[Any]) -> Work:
+    def _work(self, clock_rule: ClockRule, commit: Commit, replies: list[Any]) -> Work:
         """The clocks were read first, so every label behind them is among the arrivals."""
         events, labels, [forgotten, expired, is_tidy] = replies
         label_positions = decode_positions(labels).values()
         clocks = clock_rule(decode_positions(events).values(), label_positions)
         limits = [_ARRIVED_PER_STEP, self._due_per_step, *clocks.readings(self._intake.rules.grace).values()]
-        arrivals, left_over, *agendas = self.shard.run("unsettled", [self._arrivals, *self._agendas], limits)
+        commit.expect(self._state, "reading", token := secrets.token_hex(8))  # lost if any of these arrivals is
+        keys = [self._state, self._arrivals, *self._agendas]
+        arrivals, left_over, *agendas = self.shard.run("unsettled", keys, [token, *limits])
         listed, sought = _listings(arrivals)
         places = self.index.current(int(expired or NEVER), is_tidy == b"1").meetings(listed, sought)
         # No window closes while a label for it may be among the arrivals left over, and nothing is let go while
@@ -171,8 +173,7 @@ def _listings(arrivals: Iterable[bytes]) -> tuple[Listings, Listings]:
         first, (own, others) = int.from_bytes(arrival[:_NUMBER_BYTES]), msgspec.msgpack.decode(arrival[_NUMBER_BYTES:])
         listed.append(shifted(np.frombuffer(own, LISTING), first))
         sought.append(shifted(np.frombuffer(others, LISTING), first) if others else listed[-1])
-    whole = joined(listed)
-    return whole, whole if all(map(is_, listed, sought)) else joined(sought)
+    return joined(listed), joined(sought)
 
 
 def _pack(number: int) -> bytes:

@@ -28,9 +28,11 @@ function steps.hold()
   redis.call('HINCRBY', state, 'arrived', #arrival)
 end
 
--- (arrivals, three agendas; bytes of arrivals, count of due blocks, each agenda's reading)
+-- (state, arrivals, three agendas; a token to leave as `reading`, bytes of arrivals, count of due blocks,
+-- each agenda's clock)
 -- Returns the oldest arrivals, whether more wait, and each agenda's due blocks.
 function steps.unsettled()
+  redis.call('HSET', next_key(), 'reading', next_arg())
   local arrivals, room, count = next_key(), next_number(), next_arg()
   local taken, waiting = {}, redis.call('LLEN', arrivals)
   while room > 0 and #taken < waiting do
