@@ -11,6 +11,7 @@ test: .venv/installed
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 bench: .venv/installed .venv/peer/installed
+	@$(BIN)/python -m compileall -q src # as pip would have
 	@$(BIN)/python -m benchmarks.reference .venv/peer/bin/python $(EVENTS) $(RUNS)
 
 .venv/installed: pyproject.toml

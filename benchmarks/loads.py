@@ -1,13 +1,13 @@
-"""The reference job with one thing changed at a time, each beside the job itself in the same run.
+"""The reference job with one thing changed at a time, each run straight after the job itself.
 
-    python -m benchmarks.loads [EVENTS] [RUNS]
+    python -m benchmarks.loads [--runs N] [PART OF A NAME ...]
 
 It uses confluent-kafka, whose own cost hides the least, and leaves out the workers' start-up.
 """
 
+import argparse
 import random
 import string
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -34,67 +34,71 @@ def text(rng, count=20):
     return {"f0": rng.gauss(0, 1), "text": words(rng, count)}
 
 
-def bulky(rng):
-    return job.numeric(rng, 650)
-
-
 class Load(NamedTuple):
-    traffic: dict = {}  # noqa: RUF012
-    config: dict = {}  # noqa: RUF012
-    share: float = 1  # of the events
+    events: int = 200_000
+    traffic: dict | None = None
+    config: dict | None = None
     workers: int = 1
+    against: int | None = None  # the reference job's events, if they are not as many
 
 
 LOADS = {
-    "The reference job": Load(),
-    "Ten times the events": Load(share=10),
-    "Ten times the events, and ten times as many held": Load({"window_s": 300}, {"window": "300s"}, 10),
-    "Ten times the strata": Load({"countries": 70}),
-    "Samples ten times the size": Load(config={"size": 10_000}),
-    "Four workers": Load(workers=4),
-    "Seven categorical features": Load({"features": categories}, share=0.2),
-    "A text of 20 words": Load({"features": text}, share=0.2),
-    "200 features": Load({"features": partial(job.numeric, count=200)}, share=0.1),
-    "Events of 10 KB": Load({"features": bulky}, share=0.03),
-    "A field dropped": Load(config={"drop": ["features.f9"]}, share=0.2),
-    "A label for every event": Load({"labelled": 1}, share=0.2),
-    "A default for every event": Load(config={"default": False}, share=0.2),
-    "Labels scattered over 30 days": Load({"window_s": 30 * 86_400}, {"window": "30d"}),
-    "Ten tasks": Load(config={"tasks": 10}, share=0.2),
+    "Ten times the events": Load(5_000_000, against=500_000),
+    "Ten times as many held": Load(2_000_000, {"window_s": 300}, {"window": "300s"}),
+    "Ten times the strata": Load(1_000_000, {"countries": 70}),
+    "Samples ten times the size": Load(1_000_000, config={"size": 10_000}),
+    "Four workers": Load(1_000_000, workers=4),
+    "Seven categorical features": Load(traffic={"features": categories}),
+    "A text of 20 words": Load(traffic={"features": text}),
+    "200 features": Load(50_000, {"features": partial(job.numeric, count=200)}, against=200_000),
+    "Events of 10 KB": Load(20_000, {"features": partial(job.numeric, count=700)}, against=200_000),
+    "A field dropped": Load(config={"drop": ["features.f9"]}),
+    "A label for every event": Load(traffic={"labelled": 1}),
+    "A default for every event": Load(config={"default": False}),
+    "Labels scattered over 30 days": Load(traffic={"window_s": 30 * 86_400}, config={"window": "30d"}),
+    "Ten tasks": Load(config={"tasks": 10}),
 }
 
 
-def poured(topics, load, count):
-    return [job.pour(topics, records) for records in job.traffic(count, **load.traffic)]
+class Bench:
+    def __init__(self, folder, topics, node):
+        self._folder, self._topics, self._node, self._poured, self._start_ups = folder, topics, node, {}, {}
+
+    def micros(self, load):
+        """Per event; and the peak memory."""
+        if load.workers not in self._start_ups:
+            few = Load(1000, workers=load.workers)  # enough to start a model
+            self._start_ups[load.workers] = median(self._run(few).seconds for _ in range(3))
+        cost = self._run(load)
+        return (cost.seconds - self._start_ups[load.workers]) / load.events * 1e6, cost.peak_bytes
+
+    def _run(self, load):
+        if (key := (load.events, repr(load.traffic))) not in self._poured:
+            self._poured[key] = [job.pour(self._topics, own) for own in job.traffic(load.events, **load.traffic or {})]
+        project = Project(Path(tempfile.mkdtemp(dir=self._folder)), self._node.url)
+        job.configure(project, self._topics.bootstrap, "confluent", *self._poured[key], **load.config or {})
+        cost = job.cost(project.command("run", "--once", "--workers", load.workers), self._node.client())
+        status = project.status()
+        assert status["balanced"]
+        assert sum(status["tasks"]["t0"]["join"]["events"].values()) == load.events
+        project.wipe_redis()
+        return cost
 
 
-def run(project, topics, node, load, sources, count):
-    job.configure(project, topics.bootstrap, "confluent", *sources, **load.config)
-    cost = job.cost(project.command("run", "--once", "--workers", load.workers), node.client())
-    status = project.status()
-    assert status["balanced"]
-    assert sum(status["tasks"]["t0"]["join"]["events"].values()) == count
-    project.wipe_redis()
-    return cost
-
-
-def main(count, runs, folder, topics, node):
-    def measure(name, load, sources, events):
-        return [run(Project(folder / f"{name}{n}", node.url), topics, node, load, sources, events) for n in range(runs)]
-
-    few = 1000  # enough to start a model
-    start_up = median(cost.seconds for cost in measure("start", Load(), poured(topics, Load(), few), few))
-    print(f"Start-up: {start_up:.1f} s\n\n| Load | Events | µs an event | Times the reference job | Peak memory |")
-    print("|---|---|---|---|---|")
-    reference = None
+def main(bench, runs, wanted):
+    print("| Load | Events | µs an event | Times the reference job | Peak memory |\n|---|---|---|---|---|")
     for name, load in LOADS.items():
-        costs = measure(name, load, poured(topics, load, events := round(count * load.share)), events)
-        micros = (median(cost.seconds for cost in costs) - load.workers * start_up) / events * 1e6
-        reference, peak = reference or micros, max(cost.peak_bytes for cost in costs)
-        print(f"| {name} | {events:,} | {micros:.1f} | {micros / reference:.2f} | {peak / 1e6:.0f} MB |", flush=True)
+        if any(part in name for part in wanted):
+            pairs = [(bench.micros(Load(load.against or load.events))[0], *bench.micros(load)) for _ in range(runs)]
+            micros, ratio = median(own for _, own, _ in pairs), median(own / usual for usual, own, _ in pairs)
+            peak = max(peak for _, _, peak in pairs) / 1e6
+            print(f"| {name} | {load.events:,} | {micros:.0f} | {ratio:.2f} | {peak:.0f} MB |", flush=True)
 
 
 if __name__ == "__main__":
-    size, repeats = map(int, [*sys.argv[1:], *["1000000", "1"][len(sys.argv) - 1 :]])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--runs", type=int, default=1)
+    parser.add_argument("names", nargs="*", default=[""])
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, LocalKafka() as broker, LocalRedis() as redis_node:
-        main(size, repeats, Path(scratch), Topics(broker.bootstrap), redis_node)
+        main(Bench(Path(scratch), Topics(broker.bootstrap), redis_node), args.runs, args.names)
