@@ -14,9 +14,8 @@ from streamsample.learning.learner import Learner
 from streamsample.learning.memory import CAPACITY
 from streamsample.learning.production import production_probabilities
 from streamsample.records import times
-from streamsample.records.parsing import loads
 from streamsample.records.rows import DEFAULTED, FEEDBACK, LabelledRow
-from streamsample.records.values import Floats, Label
+from streamsample.records.values import Floats, Label, loads
 
 _FOLDS, _TRUSTED_AFTER, _MOST_A_STEP = 5, 40, 2000
 
