@@ -11,7 +11,11 @@ import confluent_kafka
 from tests.support.project import T0
 
 WINDOW_S, COUNTRIES = 30, 7
-SAMPLES = {"uniform": {}, "weighted": {"weight": "amount"}, "strata": {"by": "country"}}
+SAMPLES = {
+    "uniform": {"size": 1000},
+    "weighted": {"size": 1000, "weight": "amount"},
+    "strata": {"size": 1000, "by": "country"},
+}
 # A child's peak memory starts from its parent's, so a small process stands between.
 LAUNCHER = """
 import os, subprocess, sys

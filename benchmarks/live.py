@@ -69,7 +69,7 @@ def measure(project, topics, server, client, rate):
 
 
 if __name__ == "__main__":
-    rates = dict(zip(("kafka-python", "confluent"), map(int, sys.argv[1:] or (12_000, 16_000)), strict=True))
+    rates = dict(zip(("kafka-python", "confluent"), map(int, sys.argv[1:] or (14_000, 18_000)), strict=True))
     print("| Client | Events a second | Of one core | Median | 99th percentile | Bytes an event |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch, LocalKafka() as broker, LocalRedis() as node:
         for name, own_rate in rates.items():

@@ -17,6 +17,7 @@ from streamsample.records import times
 from streamsample.records.batch import Chunk
 from streamsample.records.breaker import Breaker
 from streamsample.records.decoder import NO_TIME, Decoder
+from streamsample.records.examples import row_name
 from streamsample.records.values import Ints
 from streamsample.transport.base import Partition, Tail
 from streamsample.transport.files.csv_rows import Columns
@@ -97,7 +98,9 @@ class Cursor:
             )
         if tails and self._digest(read) != tails[-1].digest:
             # CSV gives no way to tell a half-written row from a whole one.
-            log.warning("%s: row %d has changed since it was read, and stands as it was", self.table.path, read - 1)
+            log.warning(
+                "%s: %s has changed since it was read, and stands as it was", self.table.path, row_name(read - 1)
+            )
             tails = [*tails[:-1], replace(tails[-1], digest=self._digest(read))]
         self.table.decoder.settle_day_order(row for part in self._parts(0, len(self)) for row in self._values(part))
         if read == len(self):

@@ -12,6 +12,7 @@ from typing import IO, Any, cast
 import msgspec
 
 from streamsample.errors import InputError, RecordError
+from streamsample.records.examples import row_name
 from streamsample.records.parsing import MAX_BYTES, parse
 from streamsample.records.values import Record
 from streamsample.transport.files.csv_cells import unescaped_cells
@@ -49,7 +50,7 @@ def read_records(path: Path, columns: Columns) -> Iterator[Record]:
         try:
             yield unescaped_cells(path, parse(row)[0])
         except RecordError as error:
-            raise InputError(f"{path}, row {number}: {error}") from None
+            raise InputError(f"{path}, {row_name(number)}: {error}") from None
 
 
 def _json_rows(path: Path, file: IO[bytes]) -> Iterator[bytes]:
