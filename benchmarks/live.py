@@ -72,10 +72,8 @@ def play(topics, server, sources, rate, pid):
 
 
 def measure(project, topics, server, client, rate):
-    sources, output = (
-        [topics.create(4) for _ in range(2)],
-        topics.create(1, {"message.timestamp.type": "LogAppendTime"}),
-    )
+    sources = topics.create(4), topics.create(4)
+    output = topics.create(1, {"message.timestamp.type": "LogAppendTime"})
     job.configure(project, topics.bootstrap, client, *sources).configure(output={"topic": output})
     command = [sys.executable, "-c", WATCHED, sources[1], "run", "--config", project.path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as worker:

@@ -223,7 +223,10 @@ def test_a_csv_file_is_still_the_same_after_the_config_changes_or_its_last_row_i
     path.write_text("n,Email\n1,a@example.com\n2,b@ex")
     project.configure(events={"path": "e.csv"}, samples={"s": {"size": 5}}).run()
     path.write_text("n,Email\n1,a@example.com\n2,b@example.com\n3,c@example.com\n")
-    assert "row 1 (from 0) has changed" in project.configure(events={"path": "e.csv", "drop": ["email", "Email"]}).ok("run").err
+    assert (
+        "row 1 (from 0) has changed"
+        in project.configure(events={"path": "e.csv", "drop": ["email", "Email"]}).ok("run").err
+    )
     assert [row["event"] for row in project.rows("sample", "s")] == [{"n": 1}, {"n": 2}, {"n": 3}]
 
 
