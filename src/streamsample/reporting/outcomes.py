@@ -8,7 +8,7 @@ from xxhash import xxh3_64_intdigest
 from streamsample.estimation.evidence import Columns, Evidence
 from streamsample.records.parsing import BatchParser
 from streamsample.records.rows import DEFAULTED, WITHDRAWN, LabelledRow
-from streamsample.records.values import Floats, Ints, Mask, loads
+from streamsample.records.values import Floats, Ints, Mask
 
 MAX_ROWS = 500_000  # of defaults, and as many of other labels. Past that, a random share of them stands for the rest
 _VERSION = np.dtype([("record", "u8"), ("rank", "i8"), ("is_default", "?")])
@@ -29,7 +29,7 @@ class Outcomes:
         rows = [rows[at] for at in np.flatnonzero(is_kept).tolist()]
         payloads, times = [row.event for row in rows], _instants([row.time for row in rows])
         evidence = self._columns.evidence(
-            self._parser.parse(payloads) or list(map(loads, payloads)),
+            self._parser.parse_strict(payloads),
             [row.label for row in rows],
             time=times,
             weight=[1 / (row.probability or 1) for row in rows],
