@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from streamsample.joining.blocks import Agenda
+from streamsample.records.feedback import FIRST_LABELS_KEPT
 from streamsample.records.values import Ints
 
 NEVER, FOREVER = -(2**62), 2**62
@@ -23,21 +24,42 @@ class Position(Struct, omit_defaults=True, frozen=True):
     lost: int = 0  # offsets that were deleted unread
     # Records up to these times may have been deleted unread. FOREVER until the next record shows the time.
     trimmed_until: int = NEVER  # before reading began
-    lost_until: int = NEVER  # since then
+    lost_until: int = NEVER  # since then, in the latest gap
+    lost_from: int = NEVER  # the clock when that gap began
+    past_gaps: tuple[tuple[int, int], ...] = ()  # the gaps before it, each as (lost_from, lost_until)
+    first_labels: tuple[int, ...] | None = None  # the earliest distinct times of labels; None if they are not kept
 
     def arrived_at(self, offset: int) -> "Position":
         """Reading goes on from `offset`. If that is past this position, the records between were deleted."""
         if self.offset is None:
             return replace(self, offset=offset, trimmed_until=FOREVER if offset else NEVER)
         if offset > self.offset:
-            return replace(self, offset=offset, lost=self.lost + offset - self.offset, lost_until=FOREVER)
+            return replace(self.with_gap(), offset=offset, lost=self.lost + offset - self.offset)
         return self
 
-    def having_seen(self, times: Ints) -> "Position":
+    def with_gap(self) -> "Position":
+        """Notes that records were lost, from this position's clock until the next record's time."""
+        if self.lost_until == FOREVER:
+            return self
+        return replace(self, past_gaps=self.gaps(), lost_from=self.clock, lost_until=FOREVER)
+
+    def gaps(self) -> tuple[tuple[int, int], ...]:
+        """The first and last time of each stretch of records that was lost after reading began."""
+        return self.past_gaps if self.lost_until == NEVER else (*self.past_gaps, (self.lost_from, self.lost_until))
+
+    def having_seen(self, times: Ints, first_labels: tuple[int, ...] | None = None) -> "Position":
+        """The position after records with these times. `first_labels` are the earliest labels of their batch."""
         if not len(times):
             return self
-        earliest = int(times.min(initial=times[0] if self.earliest is None else self.earliest))
-        return replace(self.with_gaps_ended(int(times[0])), clock=int(times.max(initial=self.clock)), earliest=earliest)
+        kept = self.first_labels
+        if first_labels is not None and (kept is not None or self.earliest is None):  # only if kept from the start
+            kept = tuple(sorted({*(kept or ()), *first_labels})[:FIRST_LABELS_KEPT])
+        return replace(
+            self.with_gaps_ended(int(times[0])),
+            clock=int(times.max(initial=self.clock)),
+            earliest=int(times.min(initial=times[0] if self.earliest is None else self.earliest)),
+            first_labels=kept,
+        )
 
     def with_gaps_ended(self, time: int) -> "Position":
         gaps = {gap: time for gap in ("trimmed_until", "lost_until") if getattr(self, gap) == FOREVER}

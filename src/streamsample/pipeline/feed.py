@@ -194,7 +194,8 @@ class Feed:
                 if reader.breaker and reader.tracks[0] in due:  # the ledger's: only the first reading is judged
                     judged.append((reader.breaker, decoded))
                 for partition, moments in zip(bundle, np.split(decoded.clock_times, edges[:-1]), strict=True):
-                    moved[partition] |= self._advanced(partition, bundle[partition], due, moments[moments != NO_TIME])
+                    known = moments[moments != NO_TIME]
+                    moved[partition] |= self._advanced(partition, bundle[partition], due, known, decoded.first_labels)
                 reader.plan(decoded, size, due)
         work = max((commit.work for commit in commits.values()), default=0)
         if work > _MAX_WORK and size > 1:
@@ -208,10 +209,17 @@ class Feed:
         self._move(moved, commits)
         return True
 
-    def _advanced(self, partition: Partition, chunk: Chunk, due: Collection[Track], moments: Ints) -> Moves:
+    def _advanced(
+        self,
+        partition: Partition,
+        chunk: Chunk,
+        due: Collection[Track],
+        moments: Ints,
+        first_labels: tuple[int, ...] | None,
+    ) -> Moves:
         known, lag = self._known[partition], max(0, self._ends.get(partition, 0) - chunk.stop)
         after = {
-            old: replace(old.arrived_at(chunk.start), offset=chunk.stop, lag=lag).having_seen(moments)
+            old: replace(old.arrived_at(chunk.start), offset=chunk.stop, lag=lag).having_seen(moments, first_labels)
             for old in {known[track] for track in due}  # mostly one
         }
         return {track: after[known[track]] for track in due}

@@ -29,6 +29,7 @@ class Decoded:
     counts: Counter[str]
     dead: list[DeadLetter]
     clock_times: Ints  # per record: the time that it moves the clock to, or NO_TIME
+    first_labels: tuple[int, ...] | None = None  # of a batch of labels: their earliest distinct times
 
 
 class OversizedError(Exception):
@@ -85,13 +86,19 @@ class Decoder:
         np.maximum.at(clock_times, draft.origins, moments)
         clock_times[list(draft.reasons)] = NO_TIME
         batch = Batch(ids, moments, draft.meanings or draft.records, draft.payloads)
+        batch = batch.keep(wanted & (draft.outcomes[draft.origins] == ACCEPTED))
         tally = np.bincount(draft.outcomes, minlength=len(OUTCOMES)).tolist()
         return Decoded(
-            batch.keep(wanted & (draft.outcomes[draft.origins] == ACCEPTED)),
+            batch,
             +Counter(dict(zip(OUTCOMES, tally, strict=True))),
             [self._dead_letter(bundle, index, reason) for index, reason in sorted(draft.reasons.items())],
             np.minimum(clock_times, bundle.arrivals),  # a producer's fast clock closes no window
+            self._first_labels(batch),
         )
+
+    def _first_labels(self, batch: Batch) -> tuple[int, ...] | None:
+        """None, unless the source is one of labels."""
+        return None
 
     def _interpret(self, draft: Draft, wanted: Mask) -> Mask:
         """Which of the wanted events go on."""

@@ -9,12 +9,14 @@ from streamsample.config.feedback import DELAY, Feedback
 from streamsample.config.tasks import Task
 from streamsample.errors import RecordError
 from streamsample.records import fields
+from streamsample.records.batch import Batch
 from streamsample.records.decoder import Decoder
 from streamsample.records.draft import BLANK, Draft
 from streamsample.records.labels import LabelReader
 from streamsample.records.values import Label, Mask, is_blank, loads, shown
 
 LABEL_KEY, DIGEST_KEY = "@label", "@digest"
+FIRST_LABELS_KEPT = 32  # enough to tell the start of a source from stray labels before it
 
 
 class _BlankError(Exception):
@@ -30,6 +32,9 @@ class FeedbackDecoder(Decoder):
         self._task, self._feedback = task, feedback
         self._among_events = among_events
         self._read = LabelReader(task.classes)
+
+    def _first_labels(self, batch: Batch) -> tuple[int, ...]:
+        return tuple(np.unique(batch.times)[:FIRST_LABELS_KEPT].tolist())
 
     def _interpret(self, draft: Draft, wanted: Mask) -> Mask:
         blank, count, feedback = np.zeros_like(wanted), len(wanted), self._feedback
