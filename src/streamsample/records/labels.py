@@ -11,6 +11,8 @@ from streamsample.records.values import Label, number, shown, text
 
 # What R, databases and spreadsheets write in place of a value, as `spelling` gives it.
 MISSING = frozenset({"na", "n/a", "<na>", "nan", "null", "\\n", "?", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"})
+# The interval of an RMSE sums fourth powers, which must stay finite. static/labelling/number.js has the same limit.
+NUMBER_LIMIT = 1e30
 _SYNONYMS = (("false", "0", "no", "n", "f"), ("true", "1", "yes", "y", "t"))
 
 
@@ -40,8 +42,10 @@ class LabelReader:
     def _read(self, value: Any) -> Label:
         amount = number(value)
         if self._classes is None:
-            if not abs(amount) < 1e300:  # so that sums stay finite
+            if math.isnan(amount):
                 raise RecordError("is not a number")
+            if abs(amount) >= NUMBER_LIMIT:
+                raise RecordError(f"is too large: a label must lie between {-NUMBER_LIMIT:g} and {NUMBER_LIMIT:g}")
             return amount
         label = self._by_spelling.get(spelling(value))
         if label is None and not math.isnan(amount):

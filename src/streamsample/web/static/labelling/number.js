@@ -15,5 +15,5 @@ export function readNumber(typed) {
     const isGrouped = /^[+-]?\d[\d.,' ]+\d$/.test(text);
     return { error: isGrouped ? "Leave out the thousands separators." : `"${text}" is not a number, such as 12.5.` };
   }
-  return Math.abs(dotted) < 1e300 ? { value: Number(dotted) } : { error: "That number is too large." };
+  return Math.abs(dotted) < 1e30 ? { value: Number(dotted) } : { error: "That number is too large." };
 }
