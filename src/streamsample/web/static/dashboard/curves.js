@@ -9,7 +9,8 @@ import { plot } from "./plot.js";
 import { asked, choice } from "./question.js";
 import { shares } from "./scales.js";
 
-const threshold = (point) => `${Number(Number(point.threshold).toPrecision(6))}`;
+// Never rounded: a threshold is some event's very score, and the next score may differ in the last digit.
+const threshold = (point) => `${point.threshold}`;
 
 export function drawCurves(report, redraw) {
   const labels = (report.answers ?? report.feedback).curves.map(({ label }) => `${label}`);

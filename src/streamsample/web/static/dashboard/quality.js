@@ -24,6 +24,8 @@ const MOST_GROUPS = 200;
 const MOST_DOTS = 60;
 const NO_PREDICTIONS = "The task names no `score`, `probabilities` or `prediction`, so production cannot be judged.";
 
+const coverage = (figures) => (figures.coverage === null ? "unknown" : percent(figures.coverage));
+
 export function drawQuality(report) {
   const judged = report.has_predictions;
   return [
@@ -65,7 +67,7 @@ function overall(figures, judged) {
         count(figures.labels),
         figures.unanswered ? `and ${count(figures.unanswered)} without an answer` : null,
       ),
-      stat("Covering", percent(figures.coverage), "of the traffic"),
+      stat("Covering", coverage(figures), figures.coverage !== null && "of the traffic"),
     ),
     cutOff?.estimate > 0 &&
       h(
@@ -102,7 +104,7 @@ function overTime(section, report) {
   const rows = (own) => ({
     ...Object.fromEntries(headlines(own).map(([name, figure, format]) => [name, inWords(figure, format)])),
     Labels: count(own.labels),
-    Covering: percent(own.coverage),
+    Covering: coverage(own),
   });
   return plot({
     title: name,
@@ -138,7 +140,7 @@ export function drawGroups(report) {
     const row = (own) => [
       own.value === null ? h("span.quiet", "(missing)") : `${own.value}`,
       count(own.labels),
-      percent(own.coverage),
+      coverage(own),
       ...figures(own).map(([, figure, format]) => cell(figure, format)),
       intervalBar(headline(own), scale),
     ];
