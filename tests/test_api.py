@@ -201,3 +201,44 @@ def test_bad_requests_get_one_clear_line(project):
         assert api.request("/api/samples/s?since=soon").status == 422
         assert "/api/tasks/{task}/claim" in json.loads(api.request("/openapi.json").data)["paths"]
     assert not project.rows("export", "t")
+
+
+def test_an_answer_after_a_lapsed_lease_is_kept_but_replaces_nobodys(project):
+    with queued(project, 1, lease="50ms").serve() as url:
+        api = Api(url)
+        assert api.claim("slow") == ["0"]
+        wait_for(lambda: api.claim("quick"))
+        api.post("answer", "quick", id="0", label=True)
+        receipt = api.post("answer", "slow", id="0", label=False)
+        assert project.outcomes("t")["0"][1] is True
+        assert receipt == {"recorded": True, "set_aside": True}
+        api.post("undo", "quick", id="0")
+        assert project.outcomes("t")["0"][1] is False
+        api.post("answer", "quick", id="0", label=True)
+        assert project.outcomes("t")["0"][1] is False
+        api.post("correct", "quick", id="0", label=True)
+        assert project.outcomes("t")["0"][1] is True
+
+
+def test_an_annotator_is_the_same_in_any_case(project):
+    with queued(project, 1, overlap=2).serve() as url:
+        api = Api(url)
+        assert (api.claim("A"), api.claim("a"), api.claim("b")) == (["0"], ["0"], ["0"])
+        api.post("answer", "A", id="0", label=True)
+        assert api.claim("a") == []
+        api.post("correct", "a", id="0", label=False)
+        assert api.post("recall", "A", id="0") == {"action": "answer", "label": False, "set_aside": False}
+        api.post("release", "B", status=204)
+        assert api.claim("c") == ["0"]
+    project.settings["tasks"]["t"]["exclude"] = "Vendor"
+    with project.configure().serve() as url:
+        Api(url).post("claim", "vENDOR", status=403)
+
+
+@pytest.mark.parametrize("field", ["label", "annotator", "id", "\ud800"])
+def test_half_a_surrogate_pair_is_a_wrong_value(project, field):
+    body = json.dumps({"annotator": "a", "id": "1", "label": True} | {field: "\ud800"})
+    with queued(project).serve() as url:
+        headers = {"Content-Type": "application/json"}
+        for verb in ("answer", "correct"):
+            assert urllib3.request("POST", f"{url}/api/tasks/t/{verb}", body=body, headers=headers).status == 422

@@ -92,7 +92,7 @@ def queue(args: Namespace) -> int:
 
 def label(args: Namespace) -> int:
     with verified(args) as session:
-        receipt = take_answers(session, args.task, Path(args.file))
+        receipt = take_answers(session, args.task, Path(args.file), args.overrule)
     print(
         f"{receipt.recorded:,} answers recorded, {receipt.already_known:,} already known, "
         f"{receipt.blank:,} without a label, {len(receipt.refused):,} refused"

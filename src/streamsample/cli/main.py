@@ -62,7 +62,8 @@ def parser() -> argparse.ArgumentParser:
     queue = command("queue", "print a task's open items as JSON Lines, in serving order", "task")
     queue.add_argument("--limit", type=_count, metavar="N", help="only the first N")
 
-    command("label", "take answers from a file with id, label and optionally annotator", "task", "file")
+    label = command("label", "take answers from a file with id, label and optionally annotator", "task", "file")
+    label.add_argument("--overrule", action="store_true", help="replace other annotators' answers")
 
     serve = command("serve", "run the labelling page, the dashboard and the HTTP API")
     serve.add_argument("--listen", metavar="HOST:PORT", help="default: serve.listen, or 127.0.0.1:8700")

@@ -1,11 +1,13 @@
 """What cannot be replayed from traffic: the picks of closed rounds, people's answers, and a pipeline's history."""
 
-from itertools import takewhile
+from collections.abc import Collection
 
 from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from streamsample.labelling.votes import majority, opinions
+from streamsample.labelling.names import name_key
+from streamsample.labelling.votes import cast_by, counted, majority, opinions
 from streamsample.records.rows import ANSWER, LabelledRow, QueueRow, Vote
 
 
@@ -47,28 +49,82 @@ class Answer(Struct, tag="answer"):
     id: str
     item: QueueRow
     votes: list[Vote]
+    overlap: int = 0  # the queue's, when the last vote was cast; 0 sets no limit
+
+    @property
+    def is_reopened(self) -> bool:
+        """Whether an audit has had the item asked again."""
+        return any(vote.action == "reopen" for vote in self.votes)
+
+    def current_votes(self) -> list[Vote]:
+        """Returns the votes since the item was reopened, or all of them if it never was."""
+        start = max((at + 1 for at, vote in enumerate(self.votes) if vote.action == "reopen"), default=0)
+        return self.votes[start:]
+
+    def last_word(self, annotator: str | None) -> Vote | None:
+        """Returns the annotator's current answer, correction or skip, unless they have undone it."""
+        vote = cast_by(annotator, self.current_votes())
+        return vote if vote and vote.action != "undo" else None
+
+    def has_place_for(self, annotator: str | None, overlap: int) -> bool:
+        """Tells whether an answer of the annotator's would be one of the `overlap` that were asked for."""
+        placed = counted(opinions(self.current_votes()))
+        return len(placed) < overlap or cast_by(annotator, placed) is not None
+
+    def prevailing_over(self, annotator: str | None, excluded: Collection[str]) -> Vote | None:
+        """Returns the vote that gives the label, if the annotator's answer differs and came too late to count."""
+        given = opinions(self.votes, excluded)
+        vote = cast_by(annotator, given)
+        if vote is None or vote in counted(given):
+            return None
+        prevailing = majority(given)
+        return prevailing if prevailing.label != vote.label else None
+
+    def interpreted(self, vote: Vote, overlap: int) -> Vote:
+        """Returns the vote as an answer or as a correction, whichever has the effect that its author meant."""
+        given = opinions(self.votes)
+        if vote.action == "correct" and vote.via == "file":  # `--overrule` is said of a whole file
+            has_rival = any(name_key(other.annotator) != name_key(vote.annotator) for other in given)
+            return vote if has_rival else replace(vote, action="answer")
+        if vote.action == "answer" and given and (correction := majority(given)).action == "correct":
+            is_amendment = name_key(correction.annotator) == name_key(vote.annotator)
+            is_in_doubt = correction not in self.current_votes()
+            if (is_amendment or is_in_doubt) and self.has_place_for(vote.annotator, overlap):
+                return replace(vote, action="correct")
+        return vote
 
     def is_news(self, vote: Vote) -> bool:
         """False if the annotator's last word already says so, or is more recent."""
-        since_reopened = list(takewhile(lambda own: own.action != "reopen", reversed(self.votes)))
         if vote.action == "reopen":  # once only: if people stood by the label, so be it
-            return len(since_reopened) == len(self.votes)
-        last = next((own for own in since_reopened if own.annotator == vote.annotator), None)
-        # A file has no times, so one that is given again must not undo what was done elsewhere since.
-        if vote.via == "file" and last and last.via != "file":
-            return not any(_same_word(vote, own) for own in (last, *(own for own in self.votes if own.via == "file")))
+            return not self.is_reopened
+        last = cast_by(vote.annotator, self.current_votes())
         if last is None:
             return vote.action != "undo"
+        if (last.action, vote.action) == ("correct", "answer") and last.label == vote.label:
+            return False
+        # A file has no times, so one that is given again must not undo what was done elsewhere since.
+        if vote.via == "file" and last.via != "file":
+            from_files = (earlier for earlier in self.votes if earlier.via == "file")
+            return not any(_same_word(vote, earlier) for earlier in (last, *from_files))
         return not _same_word(vote, last) and vote.time >= last.time
 
-    def with_vote(self, vote: Vote) -> "Answer":
-        return Answer(self.id, self.item, [*self.votes, vote])
+    def with_vote(self, vote: Vote, overlap: int = 0) -> "Answer":
+        """Adds a vote, and marks it if it is an answer to an item that `overlap` others have already answered."""
+        is_extra = vote.action == "answer" and not self.has_place_for(vote.annotator, overlap)
+        marked = replace(vote, beyond_overlap=overlap if is_extra else 0)
+        return Answer(self.id, self.item, [*self.votes, marked], overlap)
 
     def after(self, earlier: "Answer | None") -> "Answer":
-        """This entry, added to what the journal had before it."""
+        """This entry, added to what the journal had before it.
+
+        Its writer may not have known of all that, so the journal's order decides who was within the overlap.
+        """
         if earlier is None:
             return self
-        return earlier if self.votes[-1] in earlier.votes else earlier.with_vote(self.votes[-1])
+        news = self.votes[-1]
+        if any(replace(vote, beyond_overlap=news.beyond_overlap) == news for vote in earlier.votes):
+            return earlier
+        return earlier.with_vote(news, self.overlap)
 
     def row(self) -> LabelledRow | None:
         """By a simple majority, since it knows of no other item."""
@@ -92,7 +148,8 @@ class Answer(Struct, tag="answer"):
 
 
 def _same_word(vote: Vote, other: Vote) -> bool:
-    return (vote.annotator, vote.action, vote.label) == (other.annotator, other.action, other.label)
+    is_same_person = name_key(vote.annotator) == name_key(other.annotator)
+    return is_same_person and (vote.action, vote.label) == (other.action, other.label)
 
 
 class Start(Struct, tag="start"):

@@ -10,17 +10,18 @@ from msgspec.structs import replace
 
 from streamsample.config.tasks import Task
 from streamsample.labelling.consensus import Consensus, Opinions, agreement, dawid_skene
+from streamsample.labelling.names import is_among, name_key
 from streamsample.records.rows import ANSWER, Row, Vote
 from streamsample.records.values import Label
 
 
 def standing(votes: Iterable[Vote], excluded: Collection[str] = ()) -> list[Vote]:
     """Each annotator's last word, oldest first, skips included."""
-    last: dict[str | None, Vote] = {}
+    last: dict[str, Vote] = {}
     for vote in (vote for vote in votes if vote.action != "reopen"):
-        if vote.annotator not in excluded and vote.via not in excluded and ANSWER not in excluded:
-            last.pop(vote.annotator, None)
-            last[vote.annotator] = vote
+        if not is_among(vote.annotator, excluded) and vote.via not in excluded and ANSWER not in excluded:
+            last.pop(name_key(vote.annotator), None)
+            last[name_key(vote.annotator)] = vote
     return [vote for vote in last.values() if vote.action != "undo"]
 
 
@@ -28,8 +29,26 @@ def opinions(votes: Iterable[Vote], excluded: Collection[str] = ()) -> list[Vote
     return [vote for vote in standing(votes, excluded) if vote.label is not None]
 
 
+def counted(given: Sequence[Vote]) -> list[Vote]:
+    """Returns the opinions that decide an item's label.
+
+    One that came beyond the overlap counts only in the place of an opinion that has since been undone or excluded.
+    """
+    found = [vote for vote in given if not vote.beyond_overlap]
+    for vote in given:
+        if len(found) < vote.beyond_overlap:
+            found.append(vote)
+    return found
+
+
+def cast_by(annotator: str | None, votes: Sequence[Vote]) -> Vote | None:
+    """Returns the annotator's last vote among these."""
+    return next((vote for vote in reversed(votes) if name_key(vote.annotator) == name_key(annotator)), None)
+
+
 def majority(given: Sequence[Vote]) -> Vote:
     """The last vote for the commonest label, unless there is a correction. It needs no other item."""
+    given = counted(given)
     support = Counter(vote.label for vote in given)
     return max(
         reversed(given), key=lambda vote: (vote.action == "correct", vote.action == "correct" or support[vote.label])
@@ -38,9 +57,9 @@ def majority(given: Sequence[Vote]) -> Vote:
 
 def decide(task: Task, items: Sequence[Sequence[Vote]]) -> list[Vote | None]:
     """Per item, the vote that gives its label, or None. Annotators' reliability is estimated from these items."""
-    given = [opinions(votes, task.exclude) for votes in items]
+    given = [counted(opinions(votes, task.exclude)) for votes in items]
     decided = [majority(own) if own else None for own in given]
-    # Where one answer was asked for, a second one is a review of it.
+    # Where one answer was asked for, a second one that counts is a review of it, as after an audit.
     fewest = 2 if task.queue and task.queue.overlap > 1 else 3
     disputed = {
         at
@@ -78,12 +97,12 @@ class Panel:
 
     def __init__(self, given: Sequence[Sequence[Vote]]) -> None:
         self.items = [at for at, own in enumerate(given) if len(own) > 1]
-        self.annotators: dict[str | None, int] = {}
+        self.annotators: dict[str, int] = {}  # by `name_key`
         self.labels: dict[Label | None, int] = {}
         rows = [
             (
                 number,
-                self.annotators.setdefault(vote.annotator, len(self.annotators)),
+                self.annotators.setdefault(name_key(vote.annotator), len(self.annotators)),
                 self.labels.setdefault(vote.label, len(self.labels)),
             )
             for number, at in enumerate(self.items)
@@ -106,16 +125,18 @@ def about_annotators(task: Task, items: Sequence[Sequence[Vote]]) -> dict[str, A
     accuracies = {}
     if panel.items and task.classes:
         accuracies = dict(zip(panel.annotators, panel.consensus().accuracies.tolist(), strict=True))
-    work = Counter((vote.annotator, vote.action == "skip") for votes in items for vote in standing(votes))
-    counted = {vote.annotator for votes in items for vote in standing(votes, task.exclude)}
+    last_words = [vote for votes in items for vote in standing(votes)]
+    work = Counter((name_key(vote.annotator), vote.action == "skip") for vote in last_words)
+    names = {name_key(vote.annotator): vote.annotator for vote in reversed(last_words)}  # the first spelling of each
+    included = {name_key(vote.annotator) for votes in items for vote in standing(votes, task.exclude)}
     people = [
         {
-            "name": name,
-            "answers": work[name, False],
-            "skips": work[name, True],
-            "accuracy": accuracies.get(name),
-            "excluded": name not in counted,
+            "name": names[key],
+            "answers": work[key, False],
+            "skips": work[key, True],
+            "accuracy": accuracies.get(key),
+            "excluded": key not in included,
         }
-        for name in sorted({name for name, _ in work}, key=lambda name: (-work[name, False], name or ""))
+        for key in sorted(names, key=lambda key: (-work[key, False], key))
     ]
     return {"shared_items": len(panel.items), "agreement": agreed, "alpha": alpha, "people": people}

@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from streamsample.errors import RecordError
+from streamsample.labelling.names import name_key
 from streamsample.pipeline.clerk import Clerk
 from streamsample.pipeline.results import flush
 from streamsample.pipeline.session import Session
@@ -26,24 +29,48 @@ class Receipt:
     refused: list[str] = field(default_factory=list)
 
 
-def take_answers(session: Session, task: str, path: Path) -> Receipt:
-    """Good rows are recorded even if others are refused, and a file may be given again once it is mended."""
-    clerk, receipt = Clerk(session, task), Receipt()
-    votes = _read_votes(path, session.config.tasks[task].classes, receipt)
-    fates = clerk.record([(item_id, vote) for (item_id, _), (_, vote) in votes.items()])
+@dataclass(slots=True)
+class _Row:
+    number: int
+    item_id: str
+    vote: Vote
+
+
+def take_answers(session: Session, task: str, path: Path, overrule: bool = False) -> Receipt:
+    """Records a file's answers. With `overrule`, each item's last row replaces other annotators' answers.
+
+    Good rows are recorded even if others are refused, and a file may be given again once it is mended.
+    """
+    receipt = Receipt()
+    rows = _read_votes(path, session.config.tasks[task].classes, receipt)
+    if overrule:
+        for row in {row.item_id: row for row in rows}.values():
+            row.vote = replace(row.vote, action="correct")
+    results = Clerk(session, task).record([(row.item_id, row.vote) for row in rows])
     flush(session)
-    receipt.recorded, receipt.already_known = fates.count("recorded"), fates.count("already_known")
-    for ((item_id, _), (number, _)), fate in zip(votes.items(), fates, strict=True):
-        if fate == "no_such_item":
-            receipt.refused.append(f"{row_name(number)}: id = {shown(item_id)} has never been in the queue of {task}")
+    for row, (status, prevailing) in zip(rows, results, strict=True):
+        subject = f"{row_name(row.number)}: id = {shown(row.item_id)}"
+        if status == "no_such_item":
+            receipt.refused.append(f"{subject} has never been in the queue of {task}")
+        elif prevailing and not overrule:
+            author = shown(prevailing.annotator) if prevailing.annotator else "an unnamed annotator"
+            receipt.refused.append(
+                f"{subject} already has the label {shown(prevailing.label)} from {author}; "
+                "this answer is kept in its votes, and replaces that one only with --overrule"
+            )
+        elif status == "recorded":
+            receipt.recorded += 1
+        else:
+            receipt.already_known += 1
     return receipt
 
 
-def _read_votes(
-    path: Path, classes: list[bool | int | float | str] | None, receipt: Receipt
-) -> dict[tuple[str, str | None], tuple[int, Vote]]:
-    """By item and annotator: the last answer in the file, and its row's number."""
-    read, words, now, votes = LabelReader(classes), no_label_words(classes), times.iso(times.now()), {}
+def _read_votes(path: Path, classes: list[bool | int | float | str] | None, receipt: Receipt) -> list[_Row]:
+    """Returns each annotator's last answer to each item, in the file's order."""
+    read = LabelReader(classes)
+    words = no_label_words(classes)
+    now = times.iso(times.now())
+    rows: dict[tuple[str, str], _Row] = {}
     verbatim = ["id", "annotator", *(["label"] if classes else [])]
     for number, (row, _) in enumerate(read_rows(path, Columns(["id", "label"], ["annotator"], verbatim))):
         try:
@@ -61,5 +88,5 @@ def _read_votes(
             receipt.refused.append(f"{row_name(number)}: {error}")
         else:
             annotator = text(record.get("annotator")) or None
-            votes[item_id, annotator] = number, Vote("answer", label, annotator, "file", now)
-    return votes
+            rows[item_id, name_key(annotator)] = _Row(number, item_id, Vote("answer", label, annotator, "file", now))
+    return sorted(rows.values(), key=lambda row: row.number)

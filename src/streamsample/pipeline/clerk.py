@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from streamsample.labelling.journal import Answer, JournalEntry
 from streamsample.pipeline.results import open_desk, written
@@ -13,7 +13,20 @@ from streamsample.records import times
 from streamsample.records.rows import LabelledRow, QueueRow, Vote, decoded, lines
 
 Ballot = tuple[str, Vote]  # an item's id, and a vote on it
-Fate = Literal["recorded", "already_known", "no_such_item"]
+
+
+class Result(NamedTuple):
+    """What became of a vote."""
+
+    status: Literal["recorded", "already_known", "no_such_item", "would_replace"]
+    # With "would_replace", the annotator's earlier vote. Otherwise another's, if that gives the label instead.
+    prevailing: Vote | None = None
+
+
+class _Request(NamedTuple):
+    item_id: str
+    vote: Vote
+    may_replace: bool
 
 
 class Clerk:
@@ -22,27 +35,43 @@ class Clerk:
     def __init__(self, session: Session, task: str, lock: "threading.Lock | None" = None) -> None:
         self._session, self._task, self._lock = session, task, lock or threading.Lock()
         self.desk = open_desk(session, task)
-        self._waiting: deque[tuple[Ballot, Future[Fate]]] = deque()
+        self._excluded = session.config.tasks[task].exclude
+        self._waiting: deque[tuple[_Request, Future[Result]]] = deque()
 
-    def record(self, ballots: Sequence[Ballot]) -> list[Fate]:
-        """Also finds the items that have expired, by reading the output: a late answer has been paid for too."""
+    def record(self, ballots: Sequence[Ballot]) -> list[Result]:
+        """Records votes. It finds expired items too, by reading the output: a late answer has been paid for."""
+        requests = [_Request(item_id, vote, may_replace=True) for item_id, vote in ballots]
         with self._lock:
-            return self._record(ballots, finds_expired=True)
+            return self._record(requests, finds_expired=True)
 
-    def record_one(self, ballot: Ballot) -> Fate:
-        """Votes that arrive while the journal is being written share its next write."""
-        fate: Future[Fate] = Future()
-        self._waiting.append((ballot, fate))
+    def record_one(self, ballot: Ballot, may_replace: bool = True) -> Result:
+        """Records a vote; with `may_replace`, even over a different one of its annotator's.
+
+        Votes that arrive while the journal is being written share its next write.
+        """
+        pending: Future[Result] = Future()
+        self._waiting.append((_Request(*ballot, may_replace), pending))
         with self._lock:
-            if not fate.done():
-                ballots, fates = zip(*(self._waiting.popleft() for _ in range(len(self._waiting))), strict=True)
+            if not pending.done():
+                requests, futures = zip(*(self._waiting.popleft() for _ in range(len(self._waiting))), strict=True)
                 try:
-                    for own, result in zip(fates, self._record(ballots, finds_expired=False), strict=True):
-                        own.set_result(result)
+                    for future, result in zip(futures, self._record(requests, finds_expired=False), strict=True):
+                        future.set_result(result)
                 except Exception as error:
-                    for own in fates:
-                        own.set_exception(error)
-        return fate.result()
+                    for future in futures:
+                        future.set_exception(error)
+        return pending.result()
+
+    def recall(self, item_id: str) -> Answer | None:
+        """Returns an item's votes as the journal has them, after any write that is under way. None if it expired."""
+        with self._lock:
+            self.desk.follow_journal()
+            return self._known({item_id}, finds_expired=False).get(item_id)
+
+    def look_up(self, ids: set[str]) -> dict[str, Answer]:
+        """Returns the items that the queue has or once had, with their votes."""
+        with self._lock:
+            return self._known(ids, finds_expired=True)
 
     def ask_again(self, rows: Sequence[LabelledRow], most: int) -> int:
         """Puts labelled events in the queue, each once at most. Returns how many."""
@@ -67,20 +96,28 @@ class Clerk:
             self.desk.follow_journal()
             self.desk.queue.expire(times.now())
 
-    def _record(self, ballots: Sequence[Ballot], finds_expired: bool) -> list[Fate]:
-        known = self._known({item_id for item_id, _ in ballots}, finds_expired)
-        entries, fates = [], list[Fate]()
-        for item_id, vote in ballots:
-            if item_id not in known:
-                fates.append("no_such_item")
-            elif known[item_id].is_news(vote):
-                known[item_id] = known[item_id].with_vote(vote)
+    def _record(self, requests: Sequence[_Request], finds_expired: bool) -> list[Result]:
+        known = self._known({request.item_id for request in requests}, finds_expired)
+        overlap = self.desk.settings.overlap
+        entries = []
+        results = []
+        for item_id, given, may_replace in requests:
+            if not (answer := known.get(item_id)):
+                results.append(Result("no_such_item"))
+                continue
+            vote = answer.interpreted(given, overlap)
+            # As given too, so that a repeated vote is known whichever way it was interpreted the first time.
+            is_news = answer.is_news(given) and answer.is_news(vote)
+            if is_news and not may_replace and (earlier := answer.last_word(vote.annotator)):
+                results.append(Result("would_replace", earlier))
+                continue
+            if is_news:
+                known[item_id] = answer.with_vote(vote, overlap)
                 entries.append(known[item_id])
-                fates.append("recorded")
-            else:
-                fates.append("already_known")
+            prevailing = known[item_id].prevailing_over(vote.annotator, self._excluded)
+            results.append(Result("recorded" if is_news else "already_known", prevailing))
         self._write(entries)
-        return fates
+        return results
 
     def _write(self, entries: Sequence[Answer]) -> None:
         if entries:

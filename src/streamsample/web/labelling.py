@@ -1,14 +1,16 @@
 """The routes that annotators use."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException
 from msgspec import to_builtins
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 
 from streamsample.errors import RecordError
 from streamsample.labelling.cards import guesses, shown_fields
-from streamsample.labelling.votes import standing
+from streamsample.labelling.names import is_among
+from streamsample.labelling.votes import cast_by, standing
 from streamsample.pipeline.status import queue_status
 from streamsample.records import times
 from streamsample.records.batch import MAX_ID_LENGTH
@@ -20,6 +22,7 @@ from streamsample.web.office import AtOffice, Office
 
 router = APIRouter(prefix="/api", tags=["Labelling"])
 Action = Literal["answer", "correct", "skip", "undo"]
+_SET_ASIDE = "True if `overlap` others had answered first, and their label stands though yours differs."
 
 
 class Annotator(BaseModel):
@@ -27,6 +30,14 @@ class Annotator(BaseModel):
     annotator: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)] | None = Field(
         None, description="Required where there are no tokens. With a token, its name is the annotator."
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _is_unicode(cls, value: object) -> object:
+        """Refuses half a surrogate pair, which JSON can spell and UTF-8 cannot."""
+        if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+            raise ValueError("is not valid Unicode")
+        return value
 
 
 class Claim(Annotator):
@@ -38,8 +49,16 @@ class AboutItem(Annotator):
     id: str = Field(min_length=1, max_length=MAX_ID_LENGTH)
 
 
-class Answer(AboutItem):
+class Labelled(AboutItem):
     label: Label = Field(description="One of the task's classes, or a number.")
+
+
+class Skip(AboutItem):
+    replace: bool = Field(True, description="If false, a different earlier answer or skip of yours gives status 409.")
+
+
+class Answer(Skip, Labelled):
+    pass
 
 
 class Guess(BaseModel):
@@ -71,6 +90,13 @@ class Claimed(BaseModel):
 
 class Receipt(BaseModel):
     recorded: bool = Field(description="False if the annotator had already said so.")
+    set_aside: bool = Field(description=_SET_ASIDE)
+
+
+class Recalled(BaseModel):
+    action: str | None = Field(description='"answer", "correct" or "skip"; null if you gave none, or undid it.')
+    label: Label | None
+    set_aside: bool = Field(description=_SET_ASIDE)
 
 
 @router.get("/pipeline")
@@ -94,7 +120,7 @@ async def pipeline(office: AtOffice, visitor: Visiting) -> dict[str, Any]:
 def claim(task: str, body: Claim, office: AtOffice, visitor: Visiting) -> Claimed:
     """The items that you hold, topped up to `count`. Each claim renews your lease on them."""
     config, desk = office.config, office.clerk(task).desk
-    if (annotator := _name(body, visitor)) in config.tasks[task].exclude:
+    if is_among(annotator := _name(body, visitor), config.tasks[task].exclude):
         raise HTTPException(403, f"{annotator} is excluded from this task")
     held = desk.queue.claim(annotator, body.count)
     items = [
@@ -116,13 +142,13 @@ def claim(task: str, body: Claim, office: AtOffice, visitor: Visiting) -> Claime
 @router.post("/tasks/{task}/answer")
 def answer(task: str, body: Answer, office: AtOffice, visitor: Visiting) -> Receipt:
     """Label an item. The answer is in the journal before this returns. Sending it twice does no harm."""
-    return _vote(office, task, body, visitor, "answer", _label(office, task, body))
+    return _vote(office, task, body, visitor, "answer", _label(office, task, body), body.replace)
 
 
 @router.post("/tasks/{task}/skip")
-def skip(task: str, body: AboutItem, office: AtOffice, visitor: Visiting) -> Receipt:
+def skip(task: str, body: Skip, office: AtOffice, visitor: Visiting) -> Receipt:
     """Say that you cannot tell. It uses up your place on the item, and widens the report's intervals."""
-    return _vote(office, task, body, visitor, "skip")
+    return _vote(office, task, body, visitor, "skip", may_replace=body.replace)
 
 
 @router.post("/tasks/{task}/undo")
@@ -132,16 +158,34 @@ def undo(task: str, body: AboutItem, office: AtOffice, visitor: Visiting) -> Rec
 
 
 @router.post("/tasks/{task}/correct")
-def correct(task: str, body: Answer, office: AtOffice, visitor: Visiting) -> Receipt:
-    """Replace your own answer or, on an item that you have not answered, overrule everyone else's."""
-    earlier = office.clerk(task).desk.queue.answers([body.id]).get(body.id)
-    votes = standing(earlier.votes if earlier else [])
-    is_own = any(vote.annotator == _name(body, visitor) and vote.action != "correct" for vote in votes)
-    if not votes:
+def correct(task: str, body: Labelled, office: AtOffice, visitor: Visiting) -> Receipt:
+    """Replace your own answer or, if none of yours counts on the item, overrule everyone else's."""
+    desk = office.clerk(task).desk
+    annotator = _name(body, visitor)
+    earlier = desk.queue.answers([body.id]).get(body.id)
+    if not earlier or not standing(earlier.votes):
         raise HTTPException(409, f"{shown(body.id)} has no answer to correct, or has expired")
-    if not is_own and not visitor.may_read:
+    vote = cast_by(annotator, standing(earlier.votes))
+    has_answered = vote is not None and vote.action != "correct"
+    if not has_answered and not visitor.may_read:
         raise HTTPException(403, "this token can correct only its own answers")
-    return _vote(office, task, body, visitor, "answer" if is_own else "correct", _label(office, task, body))
+    has_place = has_answered and earlier.has_place_for(annotator, desk.settings.overlap)
+    action: Action = "correct" if visitor.may_read and not has_place else "answer"
+    return _vote(office, task, body, visitor, action, _label(office, task, body))
+
+
+@router.post("/tasks/{task}/recall")
+def recall(task: str, body: AboutItem, office: AtOffice, visitor: Visiting) -> Recalled:
+    """Your answer or skip on an item, as the journal has it. It tells what became of a request that got no reply."""
+    annotator = _name(body, visitor)
+    known = office.clerk(task).recall(body.id)
+    if known is None:
+        raise _not_in_queue(body.id)
+    vote = known.last_word(annotator)
+    prevailing = known.prevailing_over(annotator, office.config.tasks[task].exclude)
+    if vote is None:
+        return Recalled(action=None, label=None, set_aside=False)
+    return Recalled(action=vote.action, label=vote.label, set_aside=prevailing is not None)
 
 
 @router.post("/tasks/{task}/release", status_code=204)
@@ -156,7 +200,7 @@ def _name(body: Annotator, visitor: Visitor) -> str:
     raise HTTPException(422, "annotator is required")
 
 
-def _label(office: Office, task: str, body: Answer) -> Label:
+def _label(office: Office, task: str, body: Labelled) -> Label:
     try:
         return LabelReader(office.config.task(task).classes)(body.label)
     except RecordError as error:
@@ -164,14 +208,27 @@ def _label(office: Office, task: str, body: Answer) -> Label:
 
 
 def _vote(
-    office: Office, task: str, body: AboutItem, by: Visitor, action: Action, label: Label | None = None
+    office: Office,
+    task: str,
+    body: AboutItem,
+    by: Visitor,
+    action: Action,
+    label: Label | None = None,
+    may_replace: bool = True,
 ) -> Receipt:
-    fate = office.clerk(task).record_one((body.id, Vote(action, label, _name(body, by), "api", times.iso(times.now()))))
-    if fate == "no_such_item":
-        raise HTTPException(
-            404, f"{shown(body.id)} is not in the queue; if it has expired, `streamsample label` takes it"
-        )
-    return Receipt(recorded=fate == "recorded")
+    vote = Vote(action, label, _name(body, by), "api", times.iso(times.now()))
+    status, prevailing = office.clerk(task).record_one((body.id, vote), may_replace)
+    if status == "no_such_item":
+        raise _not_in_queue(body.id)
+    if status == "would_replace" and prevailing:
+        deed = "skipped" if prevailing.label is None else f"answered {shown(prevailing.label)} for"
+        raise HTTPException(409, f"you have already {deed} {shown(body.id)}")
+    return Receipt(recorded=status == "recorded", set_aside=prevailing is not None)
+
+
+def _not_in_queue(item_id: str) -> HTTPException:
+    detail = f"{shown(item_id)} is not in the queue; if it has expired, `streamsample label` takes it"
+    return HTTPException(404, detail)
 
 
 def _why_empty(office: Office, task: str) -> str:

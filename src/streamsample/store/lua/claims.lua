@@ -1,4 +1,5 @@
--- Who has which item of a queue. Each step starts with the queue, then (holdings, leases; a lease's milliseconds):
+-- Who has which item of a queue. An annotator is named by `name_key`, which ignores letter case.
+-- Each step starts with the queue, then (holdings, leases; a lease's milliseconds):
 --   holdings  hash: annotator -> the ids that they were handed, in order
 --   leases    sorted set: annotator, by the time at which they lose those
 
@@ -92,6 +93,20 @@ function steps.reseat()
   end
 end
 
+-- (queue; count, each (id, a name as it was spelled, its key)): moves seats that are done to their annotators' keys.
+function steps.rename_seats()
+  local q = next_queue()
+  for _ = 1, next_number() do
+    local id = next_arg()
+    local spelled = next_arg()
+    local key = next_arg()
+    if read_table(q.seats, id)[spelled] == DONE then
+      set_seat(q, id, key, DONE)
+      set_seat(q, id, spelled, nil)
+    end
+  end
+end
+
 -- (claims; annotator): gives back what they hold.
 function steps.release()
   release(next_claims(), next_arg())
@@ -112,6 +127,7 @@ function steps.vote()
       if was then redis.call('HINCRBY', q.counts, was, -1) end
       if is then redis.call('HINCRBY', q.counts, is, 1) end
       if is then take_off(q, id) else redis.call('ZADD', q.open, 0, id) end
+      shelve(q, id, read_table(q.seats, id))
     end
   end
   if held then

@@ -10,7 +10,7 @@ import { Schemas } from "./schema.js";
 const INTRODUCTION = [
   "Where the server has tokens, send one as `Authorization: Bearer TOKEN`. An annotator's token opens only Labelling.",
   'A refusal is `{"detail": "one line"}`, with 401 or 403 for access, 404 for an unknown name or item, 409 for ' +
-    "nothing to correct, 422 for a wrong value, and 503 while Redis or the output cannot be used.",
+    "a conflict, 422 for a wrong value, and 503 while Redis or the output cannot be used.",
 ];
 
 const main = document.querySelector("main");
