@@ -13,6 +13,7 @@ from streamsample.label_studio import board, exchange
 from streamsample.label_studio.api import Api
 from streamsample.pipeline.clerk import Clerk
 from streamsample.records import times
+from streamsample.records.rows import LabelledRow, decoded
 from tests.support.label_studio import ANN, BOB, label_studio
 from tests.support.project import T0
 from tests.support.servers import free_port, wait_for
@@ -486,3 +487,60 @@ def test_the_section_is_required(feed):
     del feed.project.settings["label_studio"]
     feed.project.configure()
     assert "needs a [label_studio] section" in feed.fails()
+
+
+def test_an_annotation_beyond_the_overlap_is_kept_but_replaces_nobodys(feed, studio):
+    feed.once()
+    task = feed.tasks()[0]
+    feed.project.answer("t", [{"id": item_of(task), "label": "ham", "annotator": "first"}])
+    studio.annotate(task, chose("spam"), BOB)
+    said = feed.once()
+    assert feed.labels() == {item_of(task): "ham"}
+    assert feed.votes()[-1] == (item_of(task), "answer", "spam", BOB)
+    assert f"the answer of {BOB} is kept, but gives no label" in said
+
+
+def test_an_author_is_the_same_annotator_in_any_case(new_feed, studio):
+    feed = new_feed(queue={"overlap": 2})
+    feed.once()
+    task = feed.tasks()[0]
+    feed.project.answer("t", [{"id": item_of(task), "label": "ham", "annotator": BOB.upper()}])
+    studio.annotate(task, chose("spam"), BOB)
+    feed.once()
+    assert item_of(task) in feed.queued()
+
+
+def test_tasks_stop_showing_a_field_once_it_is_masked(new_feed, studio):
+    feed = new_feed([{"card": "4111-1111"}] * 6)
+    feed.once()
+    answered, drafted, _ = before = feed.tasks()
+    studio.annotate(answered, chose("ham"))
+    studio.call("POST", f"/api/tasks/{drafted['id']}/drafts", {"result": chose("ham")}, BOB)
+    studio.call("PATCH", f"/api/tasks/{drafted['id']}/", {"data": drafted["data"] | {"note": "added there"}})
+    feed.once()
+    with feed.project.session() as session:
+        Clerk(session, "t").desk.queue.expire(times.now() + 30 * times.DAY)
+    feed.project.settings["tasks"]["t"]["queue"]["mask"] = "card"
+    feed.set()
+    feed.once()
+    after = feed.tasks()
+    assert "4111-1111" not in str(after)
+    assert [task["id"] for task in after] == [task["id"] for task in before[:2]]
+    assert all(f"mail {item_of(task)}" in task["data"]["streamsample_fields"] for task in after)
+    assert after[1]["data"]["note"] == "added there"
+    assert (feed.once(), feed.labels()) == ("", {item_of(answered): "ham"})
+
+
+@pytest.mark.parametrize(("user", "label"), [(ANN, "ham"), (BOB, "spam")])
+def test_an_item_that_an_audit_reopens_is_asked_again(new_feed, studio, user, label):
+    feed = new_feed([{}])
+    feed.once()
+    studio.annotate(feed.tasks()[0], chose("ham"))
+    feed.once()
+    with feed.project.session() as session:
+        Clerk(session, "t").ask_again(list(decoded(session.output.read("labelled"), LabelledRow)), 1)
+    assert "1 sent" in feed.once()
+    assert (feed.once(), feed.queued()) == ("", ["0"])
+    studio.annotate(feed.tasks()[1], chose(label), user)
+    assert "1 answered" in feed.once()
+    assert (feed.once(), feed.queued(), feed.labels()) == ("", [], {"0": label})

@@ -127,6 +127,8 @@ class StandIn:
             case "POST dm/actions":
                 found = self._select(query["project"], body)
                 return {"processed_items": len([self._tasks.pop(task["id"]) for task in found])}
+            case "PATCH tasks/N":
+                self._tasks[number] |= {"data": body["data"], "updated_at": now}
             case "DELETE tasks/N":
                 del self._tasks[number]
             case "POST tasks/N/drafts":

@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 from time import monotonic_ns
-from typing import Any
 from urllib.parse import quote, unquote
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from streamsample.label_studio.api import Api
 from streamsample.records import times
@@ -16,6 +15,10 @@ from streamsample.records.values import Record, pages
 
 OVERLAP = times.MINUTE  # a change may become visible later than its time says
 PAGE = 100
+# The keys of a task's data that say what it is for.
+_QUEUE = "streamsample_queue"
+_ITEM = "streamsample_id"
+ASKED_AGAIN = "streamsample_asked_again"
 
 
 class Annotation(Struct):
@@ -30,14 +33,9 @@ class Annotation(Struct):
         return self.created_username.rsplit(", ", 1)[0].rpartition(" ")[2] or None
 
 
-class _Marks(Struct):
-    queue: Any = field(name="streamsample_queue", default=None)
-    item: Any = field(name="streamsample_id", default=None)
-
-
 class Task(Struct):
     id: int
-    data: _Marks
+    data: Record
     created_at: datetime
     updated_at: datetime
     annotations: list[Annotation]
@@ -46,7 +44,12 @@ class Task(Struct):
 
     @property
     def item_id(self) -> str:
-        return unquote(str(self.data.item))
+        return unquote(str(self.data[_ITEM]))
+
+    @property
+    def is_asked_again(self) -> bool:
+        """Whether it was sent after an audit had reopened its item."""
+        return ASKED_AGAIN in self.data
 
     @property
     def is_untouched(self) -> bool:
@@ -98,10 +101,18 @@ class Board:
     def add(self, tasks: Mapping[str, Record]) -> None:
         """By item. They count as there once a read shows them, since some editions import in the background."""
         body = [
-            task | {"data": task["data"] | {"streamsample_queue": self._queue, "streamsample_id": quote(item_id)}}
+            task | {"data": task["data"] | {_QUEUE: self._queue, _ITEM: quote(item_id)}}
             for item_id, task in tasks.items()
         ]
         self._api.call("POST", f"/api/projects/{self.project}/import", dict, body)
+
+    def rewrite(self, task: Task, data: Record) -> bool:
+        """Replaces what a task shows, and leaves its annotations and drafts. Returns whether that changed it."""
+        data = data | {key: task.data[key] for key in (_QUEUE, _ITEM, ASKED_AGAIN) if key in task.data}
+        if data == task.data:
+            return False
+        self._api.call("PATCH", f"/api/tasks/{task.id}/", dict, {"data": data})
+        return True
 
     def remove(self, task_ids: Collection[int]) -> int:
         """Label Studio checks once more that they are untouched. Returns how many went."""
@@ -123,13 +134,16 @@ class Board:
         while True:
             query = self._query([*filters, _filter("id", "greater", "Number", last)], task_ids)
             page = self._api.call("GET", "/api/tasks/", _Page, None, query=json.dumps(query), **options)
-            yield from (task for task in page.tasks if task.data.queue == self._queue and task.data.item is not None)
+            yield from (task for task in page.tasks if self._is_ours(task))
             if not 0 < len(page.tasks) < page.total:
                 return
             last = page.tasks[-1].id
 
+    def _is_ours(self, task: Task) -> bool:
+        return task.data.get(_QUEUE) == self._queue and task.data.get(_ITEM) is not None
+
     def _query(self, filters: list[Record], task_ids: Collection[int]) -> Record:
-        own = _filter("data.streamsample_queue", "equal", "String", self._queue)
+        own = _filter(f"data.{_QUEUE}", "equal", "String", self._queue)
         query = {"filters": {"conjunction": "and", "items": [own, *filters]}, "ordering": ["tasks:id"]}
         return query | ({"selectedItems": {"all": False, "included": list(task_ids)}} if task_ids else {})
 

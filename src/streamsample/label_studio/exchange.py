@@ -6,13 +6,13 @@ Label Studio and the journal hold all that matters, so the feed may be killed at
 import logging
 import threading
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 
 from streamsample.config.servers import LabelStudio
 from streamsample.errors import ConfigError, UnavailableError
 from streamsample.label_studio.api import Api
-from streamsample.label_studio.board import Board, Task
+from streamsample.label_studio.board import ASKED_AGAIN, Board, Task
 from streamsample.label_studio.ledger import VIA, Ledger
 from streamsample.label_studio.project import open_project
 from streamsample.pipeline import lifecycle, results
@@ -20,7 +20,7 @@ from streamsample.pipeline.clerk import Clerk
 from streamsample.pipeline.session import Session
 from streamsample.records import times
 from streamsample.records.rows import QueueRow
-from streamsample.records.values import Record
+from streamsample.records.values import Record, shown
 from streamsample.store.connection import redis_errors
 
 log = logging.getLogger(__name__)
@@ -69,18 +69,24 @@ class Exchange:
         self._ledger = Ledger(self._form, task, session.output.read("journal"))
         self._watched: set[str] = set()  # the items whose tasks are read even if they have not changed
         self._owes_rows = True
+        self._has_refreshed = False
 
     def step(self) -> Counter[str]:
         """One exchange. Returns what it did."""
         lifecycle.verify(self._session)  # to a wiped Redis, every item looks expired
         self._clerk.keep_up()
-        tasks = self._board.read(self._watched)
+        tasks: Tasks = self._board.read(self._watched)
         deeds = self._record(tasks)
+        if not self._has_refreshed:  # the first read gives every task, and the config is read only at the start
+            deeds["rewritten"] = self._refresh(tasks)
+            self._has_refreshed = True
+        tasks = self._current(tasks)
         held = self._claim(tasks)
         self._watched = {*held, *(item for item, own in tasks.items() if any(task.is_untouched for task in own))}
         self._board.advance()
         deeds["removed"] = self._board.remove(self._needless(tasks, held))
-        deeds["sent"] = self._send([item for item in held.values() if not self._board.has(item.id)])
+        unasked = [item for item in held.values() if not self._board.has(item.id) or tasks.get(item.id) == []]
+        deeds["sent"] = self._send(unasked)
         return +deeds
 
     def _record(self, tasks: Tasks) -> Counter[str]:
@@ -88,14 +94,38 @@ class Exchange:
         deeds = Counter[str]()
         if ballots:
             self._owes_rows = True
-            for (_, vote), fate in zip(ballots, self._clerk.record(ballots), strict=True):
-                deeds[_DEEDS[vote.action]] += fate == "recorded"
-                deeds["not recorded, as the queue never had them"] += fate == "no_such_item"
+            for (item_id, vote), (status, prevailing) in zip(ballots, self._clerk.record(ballots), strict=True):
+                deeds[_DEEDS[vote.action]] += status == "recorded"
+                deeds["not recorded, as the queue never had them"] += status == "no_such_item"
+                if prevailing and status == "recorded":
+                    message = "the answer of %s is kept, but gives no label: others had answered %s first"
+                    log.warning(message, vote.annotator, shown(item_id))
             self._ledger.note(ballots)
         if self._owes_rows:
             results.flush(self._session)
             self._owes_rows = False
         return deeds
+
+    def _refresh(self, tasks: Tasks) -> int:
+        """Rewrites the tasks that were sent under another `mask`, `show` or layout. Returns how many."""
+        items = {item_id: answer.item for item_id, answer in self._clerk.look_up(set(tasks)).items()}
+        return sum(
+            self._board.rewrite(task, self._form.refreshed(task.data, items.get(item_id)))
+            for item_id, copies in tasks.items()
+            for task in copies
+        )
+
+    def _current(self, tasks: Tasks) -> Tasks:
+        """Leaves out the tasks that were answered before an audit had their items asked again."""
+        audited = self._audited(tasks)
+        return {
+            item_id: [task for task in copies if item_id not in audited or task.is_asked_again or not task.annotations]
+            for item_id, copies in tasks.items()
+        }
+
+    def _audited(self, ids: Iterable[str]) -> set[str]:
+        """Returns those of the items that an audit has reopened."""
+        return {item_id for item_id, answer in self._queue.answers(ids).items() if answer.is_reopened}
 
     def _claim(self, tasks: Tasks) -> dict[str, QueueRow]:
         """An item stays open if its annotations were no use. Nobody is shown it again, so it is no backlog."""
@@ -112,7 +142,7 @@ class Exchange:
         needless = []
         for item, own in tasks.items():
             spare = [task.id for task in own if task.is_untouched]
-            if len(spare) == len(own) and (item in held or self._is_reopened(item)):
+            if spare and len(spare) == len(own) and (item in held or self._is_reopened(item)):
                 del spare[0]
             needless += spare
         return needless
@@ -124,18 +154,22 @@ class Exchange:
     def _send(self, items: Sequence[QueueRow]) -> int:
         """Marks each item in Redis first, so that no process repeats an import that may still be under way."""
         client, patience = self._session.store.client, IMPORT_PATIENCE // 1000
-        due = [item for item in items if client.set(self._mark(item), 1, nx=True, px=patience)]
+        audited = self._audited(item.id for item in items)
+        marks = {item.id: self._mark(item, item.id in audited) for item in items}
+        due = [item for item in items if client.set(marks[item.id], 1, nx=True, px=patience)]
         if due:
             try:
-                self._board.add({item.id: self._task(item) for item in due})
+                self._board.add({item.id: self._task(item, item.id in audited) for item in due})
             except ConfigError:
-                client.delete(*map(self._mark, due))
+                client.delete(*(marks[item.id] for item in due))
                 raise
         return len(due)
 
-    def _mark(self, item: QueueRow) -> str:
-        return self._queue.shard.key(self._queue.track.stage, f"sent:{self._board.project}:{item.id}")
+    def _mark(self, item: QueueRow, is_asked_again: bool) -> str:
+        kind = "sent-again" if is_asked_again else "sent"
+        return self._queue.shard.key(self._queue.track.stage, f"{kind}:{self._board.project}:{item.id}")
 
-    def _task(self, item: QueueRow) -> Record:
+    def _task(self, item: QueueRow, is_asked_again: bool) -> Record:
         predictions = self._form.predictions(item) if self._settings.prefill else []
-        return {"data": self._form.data(item), "predictions": predictions}
+        data = self._form.data(item) | ({ASKED_AGAIN: True} if is_asked_again else {})
+        return {"data": data, "predictions": predictions}

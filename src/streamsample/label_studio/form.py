@@ -15,7 +15,7 @@ from streamsample.labelling.cards import guesses, shown_fields
 from streamsample.records import fields
 from streamsample.records.labels import LabelReader
 from streamsample.records.rows import QueueRow
-from streamsample.records.values import Label, Record, shown, text
+from streamsample.records.values import Label, Record, loads, shown, text
 
 # A project pre-fills from one version only, so this name stands for every version of the model.
 MODEL_VERSION = "streamsample"
@@ -46,7 +46,22 @@ class Form:
 
     def data(self, item: QueueRow) -> Record:
         """A value for each of the config's variables, and nothing else."""
-        given = shown_fields(self._config, item)
+        return self._variables(shown_fields(self._config, item))
+
+    def refreshed(self, sent: Record, item: QueueRow | None) -> Record:
+        """Returns the data of a task that was sent earlier, as the config now has it shown.
+
+        Keys that people have added in Label Studio stay. If the item is no longer known, its fields cannot be told
+        apart, so they all go as soon as any field is masked.
+        """
+        hidden = self._config.hidden_fields()
+        if item is None:
+            return self._variables(dict.fromkeys(self._queue.images)) if hidden else sent
+        from_event = {name.partition(".")[0] for name in (*loads(item.event), *hidden)}
+        added = {key: value for key, value in sent.items() if not key.startswith("streamsample_")}
+        return {key: value for key, value in added.items() if key not in from_event} | self.data(item)
+
+    def _variables(self, given: Record) -> Record:
         images = {variable: given[field] for variable, field in self._images.items()}
         pictured = {field for field in self._images.values() if _is_image(given[field])}
         lines = (_line(name, value) for name, value in given.items() if name not in pictured)

@@ -10,6 +10,7 @@ from streamsample.errors import RecordError
 from streamsample.label_studio.board import Annotation, Task
 from streamsample.label_studio.form import Form
 from streamsample.labelling.journal import Answer, JournalEntry
+from streamsample.labelling.names import name_key
 from streamsample.pipeline.clerk import Ballot
 from streamsample.records import times
 from streamsample.records.rows import Vote, decoded
@@ -21,14 +22,14 @@ VIA = "label-studio"
 class Ledger:
     def __init__(self, form: Form, task: str, journal: Iterable[bytes]) -> None:
         self._form = form
-        self._last: dict[str, dict[str | None, Vote]] = {}  # by item and annotator
+        self._last: dict[str, dict[str, Vote]] = {}  # by item and `name_key`
         self._misfits: set[tuple[int, datetime]] = set()
         answers = (e for e in decoded(journal, JournalEntry) if isinstance(e, Answer) and e.item.task == task)
         self.note((answer.id, answer.votes[-1]) for answer in answers if answer.votes[-1].via == VIA)
 
     def note(self, ballots: Iterable[Ballot]) -> None:
         for item_id, vote in ballots:
-            self._last.setdefault(item_id, {})[vote.annotator] = vote
+            self._last.setdefault(item_id, {})[name_key(vote.annotator)] = vote
 
     def has(self, item_id: str) -> bool:
         return item_id in self._last
@@ -37,16 +38,17 @@ class Ledger:
         """From all of an item's tasks. An annotator's latest annotation is their word."""
         last = self._last.get(item_id, {})
         annotations = sorted((own for task in tasks for own in task.annotations), key=lambda own: own.updated_at)
-        latest = {annotation.annotator: annotation for annotation in annotations}
+        latest = {name_key(annotation.annotator): annotation for annotation in annotations}
         # A deletion leaves no trace but the task's time.
         made, changed = _iso(tasks[0].created_at), _iso(max(task.updated_at for task in tasks))
-        for annotator, old in last.items():
+        asked_again = next((_iso(task.created_at) for task in tasks if task.is_asked_again), "")
+        for key, old in last.items():
             # A vote from before the task was given on an earlier one, and deleting a task takes nothing back.
-            if annotator not in latest and old.action != "undo" and old.time >= made:
-                yield Vote("undo", None, annotator, VIA, max(changed, old.time))
+            if key not in latest and old.action != "undo" and old.time >= made:
+                yield Vote("undo", None, old.annotator, VIA, max(changed, old.time))
         for vote in filter(None, map(self._vote, latest.values())):
-            before = last.get(vote.annotator)
-            if before is None:
+            before = last.get(name_key(vote.annotator))
+            if before is None or before.time < asked_again <= vote.time:
                 yield vote
             elif (before.action, before.label) != (vote.action, vote.label):
                 # It is older if its author's later annotation was deleted.
