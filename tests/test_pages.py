@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.conftest import skipping_outside_ci
 from tests.support.project import HOUR, T0
-from tests.support.servers import UnavailableError
+from tests.support.servers import UnavailableError, wait_for
 
 HOSTILE = '<img src="/planted" onerror="document.title = 1"><script>document.title = 1</script>'
 PIXEL = "data:image/gif;base64,R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw=="
@@ -239,3 +239,174 @@ def test_tokens_are_asked_for_and_open_what_they_should(visiting):
         headers = dict(header.split(": ") for header in options[1:-2:2])
         assert len(json.loads(urllib3.request("POST", url, headers=headers, body=options[-1]).data)["items"]) == 1
         visit.check("401")
+
+
+def lose_reply(route):
+    route.fetch()
+    route.abort()
+
+
+@pytest.mark.parametrize("done", [0, 1])
+def test_undo_during_a_save_takes_back_that_answer(visiting, project, done):
+    with visiting({"t": BINARY}) as visit:
+        page = visit.page
+        visit.open(name="annotator-1")
+        for earlier in range(done):
+            visit.item(earlier)
+            page.keyboard.press("1")
+        slipped = visit.item(done)
+        held = []
+        page.route("**/answer", lambda route: held.append(route), times=1)
+        page.keyboard.press("1")
+        page.keyboard.press("u")
+        while not held:
+            page.wait_for_timeout(10)
+        with page.expect_response("**/undo"):
+            held[0].continue_()
+        expect(page.locator("article .id")).to_have_text(slipped)
+        page.wait_for_timeout(500)
+        assert visit.item(done) == slipped
+        page.keyboard.press("2")
+        visit.item(done + 1)
+        assert (labels(project)[slipped], len(labels(project))) == ("spam", done + 1)
+        visit.check()
+
+
+def test_undo_during_a_save_that_fails_leaves_the_answer_before_it(visiting, project):
+    with visiting({"t": BINARY}) as visit:
+        page = visit.page
+        visit.open(name="annotator-1")
+        first = visit.item(0)
+        page.keyboard.press("1")
+        visit.item(1)
+        page.route("**/answer", lambda route: page.keyboard.press("u") or route.abort(), times=1)
+        page.keyboard.press("2")
+        expect(page.get_by_role("alert")).to_contain_text("Not saved")
+        assert (visit.sent("undo"), labels(project)) == ([], {first: "ham"})
+
+
+def test_letters_in_the_number_box_are_no_commands(visiting, project):
+    with visiting({"t": {"numeric": True, "queue": QUEUE}}) as visit:
+        page = visit.page
+        visit.open(name="annotator-1")
+        first = visit.item(0)
+        visit.enter("Number", "5")
+        visit.item(1)
+        for word in ("unknown", "six", "good"):
+            page.get_by_label("Number").clear()
+            page.keyboard.type(f"{word}\n")
+            expect(page.get_by_role("alert")).to_contain_text(f'"{word}" is not a number')
+        assert labels(project) == {first: 5}
+        page.keyboard.press("Escape")
+        page.keyboard.press("u")
+        assert visit.item(0) == first
+        visit.check()
+
+
+def test_after_a_lost_reply_the_page_finds_out_what_happened(visiting, project):
+    with visiting({"t": BINARY}) as visit:
+        page = visit.page
+        visit.open(name="annotator-1")
+        first = visit.item(0)
+        page.route("**/answer", lose_reply, times=1)
+        page.route("**/recall", lambda route: route.abort())
+        page.keyboard.press("1")
+        expect(page.get_by_role("alert")).to_contain_text("Checking whether")
+        page.unroute("**/recall")
+        page.clock.fast_forward(5000)
+        visit.item(1)
+        expect(page.locator(".last")).to_have_text(f"Saved ham for {first}")
+
+        page.route("**/undo", lambda route: route.abort(), times=1)
+        page.keyboard.press("u")
+        expect(page.get_by_role("alert")).to_contain_text("Nothing was undone")
+        assert labels(project) == {first: "ham"}
+        page.route("**/undo", lambda route: route.fetch() and route.fulfill(status=504), times=1)
+        page.keyboard.press("u")
+        assert visit.item(0) == first
+        expect(page.get_by_role("alert")).to_have_count(0)
+        assert labels(project) == {}
+        visit.check("ERR_FAILED", "504")
+
+
+def test_a_second_tab_replaces_an_answer_only_when_told_to(visiting, project):
+    with visiting({"t": BINARY}) as visit:
+        visit.open(name="annotator-1")
+        other = Visit(visit.page.context.new_page(), visit.url)
+        other.open()
+        shared = visit.item(0)
+        assert other.item(0) == shared
+        visit.page.keyboard.press("1")
+        visit.item(1)
+        other.page.keyboard.press("2")
+        expect(other.page.get_by_role("alert")).to_contain_text('already answered "ham"')
+        assert labels(project) == {shared: "ham"}
+        other.page.get_by_role("button", name="Replace it").click()
+        other.item(1)
+        assert labels(project) == {shared: "spam"}
+        other.check("409")
+
+
+def test_an_answer_that_came_second_is_said_to_give_no_label(visiting, project):
+    with visiting({"t": BINARY}) as visit:
+        visit.open(name="annotator-1")
+        first = visit.item(0)
+        project.answer("t", [{"id": first, "label": "ham", "annotator": "annotator-2"}])
+        visit.page.keyboard.press("2")
+        expect(visit.page.locator(".notice")).to_contain_text("their label stands")
+        assert labels(project) == {first: "ham"}
+
+
+@pytest.mark.parametrize("tabs", [1, 2])
+def test_signing_out_ends_every_tab_and_the_lease(visiting, project, tabs):
+    with visiting({"t": BINARY}, serve={"annotator_tokens": {"annotator-1": LABELLER}}) as visit:
+        visit.open()
+        visit.enter("Token", LABELLER)
+        visits = [visit, *(Visit(visit.page.context.new_page(), visit.url) for _ in range(tabs - 1))]
+        for tab in visits:
+            tab.open()
+            tab.item(0)
+        visit.page.get_by_role("button", name="Sign out").click()
+        for tab in visits:
+            expect(tab.page.get_by_role("dialog", name="Sign in")).to_be_visible()
+            expect(tab.page.locator("article")).to_have_count(0)
+        wait_for(lambda: project.status()["tasks"]["t"]["queue"]["leased"] == 0, 5, "the lease to end")
+
+
+def test_a_change_of_name_reaches_every_tab(visiting):
+    with visiting({"t": BINARY}) as visit:
+        visit.open(name="annotator-1")
+        visit.item(0)
+        other = Visit(visit.page.context.new_page(), visit.url)
+        other.open()
+        other.item(0)
+        visit.page.get_by_role("button", name="Change").click()
+        visit.enter("Your name", "annotator-2")
+        expect(other.page.locator("header")).to_contain_text("annotator-2")
+
+
+@pytest.mark.parametrize("path", ["/", "/dashboard/"])
+def test_a_misspelt_task_opens_no_other(visiting, path):
+    with visiting({"spam": BINARY}) as visit:
+        visit.open(f"{path}?task=spma")
+        expect(visit.page.locator("main")).to_contain_text('There is no task "spma"')
+        assert not [request for request in visit.requests if "/api/tasks/" in request.url]
+        visit.page.get_by_role("link", name="spam").click()
+        expect(visit.page).to_have_url(f"{visit.url}{path}?task=spam")
+        visit.check()
+
+
+def test_the_dashboard_shows_a_threshold_exactly_and_a_missing_coverage_as_unknown(visiting, project):
+    def without_coverage(route):
+        report = json.loads(route.fetch().text(), object_hook=lambda part: part | {"coverage": None})
+        route.fulfill(json=report)
+
+    with visiting({"t": BINARY}, {"p": 0.99999985}) as visit:
+        page = visit.page
+        project.answer("t", [{"id": item["id"], "label": "spam"} for item in project.rows("queue", "t")])
+        page.route("**/report*", without_coverage)
+        visit.open("/dashboard/?by=p")
+        expect(page.locator(".stat", has_text="Threshold for").locator("strong")).to_have_text("0.99999985")
+        expect(page.locator(".stat", has_text="Covering").locator("strong")).to_have_text("unknown")
+        expect(page.get_by_role("region", name="Quality by field")).to_contain_text("unknown")
+        visit.check()

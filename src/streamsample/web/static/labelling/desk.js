@@ -43,7 +43,7 @@ export function openDesk(main, pipeline, task, annotator) {
     const { item, queue, history, guesses } = sitting;
     const whyEmpty = queue?.items.length ? null : queue?.why_empty;
     choices.disabled = commands.s.disabled = commands.g.disabled = !item;
-    commands.u.disabled = !history.length;
+    commands.u.disabled = !history.length && !sitting.isSaving;
     commands.g.setAttribute("aria-pressed", `${Boolean(guesses)}`);
     event.setAttribute("aria-busy", `${Boolean(item) && !sitting.isReady}`);
     if (update(event, item ?? whyEmpty, () => (item ? drawItem(item, pipeline) : drawWaiting(whyEmpty))) && item) {
@@ -68,8 +68,7 @@ function listen(keys) {
     const { target, key, repeat } = event;
     if (repeat && key === "Enter") return event.preventDefault(); // it would press the focused button again and again
     if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog")) return;
-    // No number starts with a letter, so commands work in that field for as long as it is empty.
-    if (target.matches("input, select") && !(target.matches(".number input") && !target.value)) return;
+    if (target.matches("input, select")) return;
     const button = keys[key?.toLowerCase()];
     if (!button) return;
     event.preventDefault();
@@ -88,9 +87,10 @@ function drawWaiting(why) {
 }
 
 function drawNotice(sitting) {
-  const { text, isProblem, canMoveOn } = sitting.notice ?? {};
+  const { text, isProblem, canMoveOn, onReplace } = sitting.notice ?? {};
+  const replace = onReplace && h("button.link", { onclick: onReplace }, "Replace it");
   const moveOn = canMoveOn && h("button.link", { onclick: () => sitting.moveOn() }, "Go to the next item");
-  return text && (isProblem ? problem(withCode(text), moveOn) : h("p.notice", { role: "status" }, text));
+  return text && (isProblem ? problem(withCode(text), replace, moveOn) : h("p.notice", { role: "status" }, text));
 }
 
 function drawGuesses(guesses, task) {

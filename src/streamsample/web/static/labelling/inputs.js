@@ -14,6 +14,10 @@ export function labelInput({ classes }, answer) {
 export const keyed = (key, name, onclick) =>
   h("button", { onclick, "aria-keyshortcuts": key }, h("kbd", { "aria-hidden": "true" }, key), h("span", name));
 
+// What is typed in a box is never a command, so there are keys to leave it and to return.
+const boxHint = () => h("p.hint", "Enter answers. Esc leaves the box for the keys below, and / returns to it.");
+const boxKeys = (input) => ({ "/": { click: () => input.focus() } });
+
 function classButtons(classes, answer) {
   const buttons = classes.map((label, at) => keyed(CLASS_KEYS[at], `${label}`, () => answer(label)));
   const keys = Object.fromEntries(buttons.map((button, at) => [CLASS_KEYS[at], button]));
@@ -63,8 +67,7 @@ function classFilter(classes, answer) {
     input.focus({ preventScroll: true });
   }
 
-  const hint = h("p.hint", "Enter answers. Esc leaves the box for the keys below, and / returns to it.");
-  return { element: h("div.stack", input, list, hint), keys: { "/": { click: () => input.focus() } }, reset };
+  return { element: h("div.stack", input, list, boxHint()), keys: boxKeys(input), reset };
 }
 
 function numberField(answer) {
@@ -73,6 +76,7 @@ function numberField(answer) {
     autocomplete: "off",
     "aria-label": "Number",
     oninput: () => say(),
+    onkeydown: ({ key }) => key === "Escape" && input.blur(),
   });
   const trouble = h("div");
 
@@ -95,5 +99,5 @@ function numberField(answer) {
   }
 
   const form = h("form.number", { onsubmit }, input, h("button.primary", "Enter"));
-  return { element: h("div.stack", form, trouble), keys: {}, reset };
+  return { element: h("div.stack", form, trouble, boxHint()), keys: boxKeys(input), reset };
 }

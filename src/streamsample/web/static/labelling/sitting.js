@@ -7,14 +7,19 @@ const SEEN_AFTER_MS = 300; // an answer that comes sooner is the tail of a doubl
 const POLL_MS = 4000;
 const TIMEOUT_MS = 20_000;
 
+/** Whether the server turned a request down. After any other failure, the request may have taken effect. */
+const isRefusal = ({ status }) => status >= 400 && status < 500;
+
 export class Sitting {
   item = null;
   queue = null; // the last claim's answer
   guesses = null;
-  notice = null; // { text, isProblem, canMoveOn }
+  notice = null; // { text, isProblem, canMoveOn, onReplace }
+  isSaving = false;
   isReady = false; // whether the item has been on screen long enough to be answered
 
   #isBusy = false;
+  #undosWaiting = 0; // asked for while something else was under way
   #isActive = false;
   #claims = 0;
   #claimAgainAt = 0;
@@ -44,13 +49,22 @@ export class Sitting {
     return this.#vote("skip", {});
   }
 
+  /** Takes back the last vote. One that is still being saved counts as the last, so the undo waits for it. */
   async undo() {
+    if (this.#isBusy) {
+      this.#undosWaiting++;
+      return;
+    }
     const last = this.history.at(-1);
-    if (!last) return;
+    if (!last) {
+      this.#undosWaiting = 0;
+      return;
+    }
     await this.#alone(async () => {
       try {
-        await this.#post("undo", { id: last.id });
+        await this.#record("undo", { id: last.id }, (vote) => vote.action === null);
       } catch (error) {
+        this.#undosWaiting = 0;
         if (error.status === 404) this.#remember(this.history.slice(0, -1));
         return this.#complain(`Nothing was undone. ${error.message}`);
       }
@@ -68,25 +82,63 @@ export class Sitting {
     });
   }
 
-  /** Leaves an item that the queue no longer has. */
+  /** Leaves an item that needs no answer from this tab. */
   moveOn() {
     return this.#alone(() => this.#next());
   }
 
-  async #vote(action, said) {
+  /** Saves an answer or a skip. Only with `replace` may it replace one that the person gave elsewhere. */
+  async #vote(action, said, replace = false) {
     if (!this.item || !this.isReady) return;
     const { id } = this.item;
+    const isThisVote = (vote) => vote.action !== null && `${vote.label}` === `${said.label ?? null}`;
     await this.#alone(async () => {
+      let receipt;
+      this.isSaving = true;
+      this.onChange();
       try {
-        await this.#post(action, { id, ...said });
+        receipt = await this.#record(action, { id, ...said, replace }, isThisVote);
       } catch (error) {
-        const canMoveOn = error.status === 404;
-        return this.#complain(`Not saved. ${error.message}${canMoveOn ? "" : " Try again."}`, { canMoveOn });
+        this.#undosWaiting = 0; // they were meant for this vote, not for the one before it
+        const canMoveOn = error.status === 404 || error.status === 409;
+        const onReplace = error.status === 409 && (() => this.item?.id === id && this.#vote(action, said, true));
+        return this.#complain(`Not saved. ${error.message}${canMoveOn ? "" : " Try again."}`, { canMoveOn, onReplace });
+      } finally {
+        this.isSaving = false;
       }
       const earlier = this.history.filter((vote) => vote.id !== id);
       this.#remember([...earlier, { id, label: action === "skip" ? null : `${said.label}` }]);
       await this.#next();
+      if (receipt.set_aside) this.notice ??= { text: `Saved, but others answered ${id} first, so their label stands.` };
     });
+  }
+
+  /** Sends a vote, and throws only if it was not recorded. `isDone` tells that from the person's vote on the server. */
+  async #record(action, body, isDone) {
+    try {
+      return await this.#post(action, body);
+    } catch (error) {
+      if (isRefusal(error)) throw error;
+      const vote = await this.#recall(body.id);
+      if (isDone(vote)) return vote;
+      throw error;
+    }
+  }
+
+  /** Asks for the person's vote on an item until the server gives it. */
+  async #recall(id) {
+    for (;;) {
+      try {
+        const vote = await this.#post("recall", { id });
+        this.notice = null;
+        return vote;
+      } catch (error) {
+        if (isRefusal(error)) throw error;
+        if (!this.notice) this.#complain(`${error.message} Checking whether that went through.`);
+        this.onChange();
+        await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+      }
+    }
   }
 
   /** What the person asks for runs one at a time, and overtakes any claim made in the background. */
@@ -101,6 +153,10 @@ export class Sitting {
       this.#isBusy = false;
       this.#claimAgainAt = Math.min(this.#claimAgainAt, Date.now() + this.#patience());
       this.onChange();
+    }
+    if (this.#undosWaiting) {
+      this.#undosWaiting--;
+      await this.undo();
     }
   }
 

@@ -1,19 +1,20 @@
 // The header of every page: the pipeline, the navigation, the task and who you are.
 
 import { api } from "./api.js";
-import { fill, h, problem, select } from "./dom.js";
+import { empty, fill, h, problem, select } from "./dom.js";
 import { ROOT, askForName, ownName, token } from "./identity.js";
 
 const PAGES = { Labelling: "./", Dashboard: "dashboard/", API: "docs/" };
 const RETRY_MS = 5000;
 
-/** Waits for the server, says so meanwhile, and draws the header. */
+/** Waits for the server, says so meanwhile, and draws the header. It never resolves if the URL names no real task. */
 export async function openPage(page, suits) {
   for (;;) {
     try {
       const pipeline = await api("api/pipeline");
       const task = chosenTask(pipeline, suits);
       drawHeader(page, pipeline, task);
+      if (!task && wantedTask()) return new Promise(() => drawNoSuchTask(page, pipeline));
       addEventListener("tokenchange", () =>
         api("api/pipeline").then(
           (now) => drawHeader(page, now, task),
@@ -29,10 +30,18 @@ export async function openPage(page, suits) {
   }
 }
 
-/** The task that the URL names, or else the first that suits the page. */
+const wantedTask = () => new URLSearchParams(location.search).get("task");
+
+/** The task that the URL names, if there is one such. If it names none, the first that suits the page. */
 export function chosenTask({ tasks }, suits = () => true) {
-  const wanted = new URLSearchParams(location.search).get("task");
-  return tasks.find((task) => task.name === wanted) ?? tasks.find(suits) ?? tasks[0];
+  if (wantedTask()) return tasks.find((task) => task.name === wantedTask());
+  return tasks.find(suits) ?? tasks[0];
+}
+
+function drawNoSuchTask(page, { tasks }) {
+  const links = tasks.map((task, at) => [at ? ", " : "", h("a", { href: pageUrl(page, task) }, task.name)]);
+  const remedy = tasks.length ? ["This pipeline has ", links, "."] : "This pipeline has none.";
+  fill(document.querySelector("main"), h("div.card", empty(`There is no task "${wantedTask()}"`, remedy)));
 }
 
 export function pageUrl(page, task) {
@@ -71,7 +80,7 @@ function taskPicker(page, { tasks }, task) {
 function visitor({ annotator }) {
   const name = annotator ?? ownName.get();
   async function onclick() {
-    if (annotator) token.set(null);
+    if (annotator) token.forget();
     else await askForName();
     location.reload();
   }

@@ -19,11 +19,26 @@ export function stored(name, storage = "localStorage") {
         window[storage].setItem(key, JSON.stringify(value));
       } catch {}
     },
+    /** Removes it from storage. This page keeps it, so that it can give back its items as it unloads. */
+    forget() {
+      try {
+        window[storage].removeItem(key);
+      } catch {}
+    },
+    /** Tells whether another tab has changed it. */
+    isOutdated: () => stored(name, storage).get() !== value,
   };
 }
 
 export const token = stored("token");
 export const ownName = stored("name");
+
+// A sign-out or a new name holds for every tab, and for a page that the Back button revives.
+function followOtherTabs() {
+  if (token.isOutdated() || ownName.isOutdated()) location.reload();
+}
+addEventListener("storage", followOtherTabs);
+addEventListener("pageshow", ({ persisted }) => persisted && followOtherTabs());
 
 /** Resolves to what was typed; Escape gives the field's first value, if it has one. */
 function ask({ title, why, label, field, trouble }) {
