@@ -126,7 +126,8 @@ def test_a_file_of_answers_may_be_partly_wrong_and_be_given_again(project):
 
     path.write_text(f"id,label,annotator\n{a},true,first\n{b},no,first\n")
     assert project.ok("label", "t", path).out.startswith("1 answers recorded, 1 already known")
-    project.answer("t", [{"id": int(a), "label": 0, "annotator": "second"}])
+    second = project.append("second.jsonl", [{"id": int(a), "label": 0, "annotator": "second"}])
+    project.ok("label", "t", second, "--overrule")
     assert project.outcomes("t") == {a: ("observed", False, 2), b: ("observed", False, 1)}
 
 

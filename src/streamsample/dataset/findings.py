@@ -7,6 +7,7 @@ import numpy as np
 
 from streamsample.dataset.confident import audit
 from streamsample.dataset.noise import fit_noise
+from streamsample.labelling.names import name_key
 from streamsample.records.values import Floats, Ints, Label
 
 FOUND, NONE_FOUND, CANNOT_TELL = "suspects", "no suspects", "cannot tell"
@@ -20,6 +21,8 @@ def findings(
 
     Confident learning counts the model's own mistakes as noise too, so its count is only the most that are suspected.
     """
+    spellings: dict[str, str] = {}
+    sources = [spellings.setdefault(name_key(source), source) for source in sources]
     confident, noise = audit(labels, probabilities), fit_noise(labels, probabilities)
     suspects, (kinds, kind_of) = noise.suspects[: len(confident.suspects)], np.unique(sources, return_inverse=True)
     verdict = FOUND if len(suspects) else NONE_FOUND if noise.high <= _LITTLE_NOISE else CANNOT_TELL

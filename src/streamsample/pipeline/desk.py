@@ -39,6 +39,7 @@ class Desk:
         self.queue = QueueStore(store, task, settings)
         self._output, self._teacher = output, teacher
         self._lifetime = self.schedule.length + settings.expire  # of a label's trace, which may precede its item
+        self.queue.fold_names()
         self.queue.fit_overlap()
         self._events_end = config.events.path is not None
 

@@ -8,8 +8,10 @@ from streamsample.labelling.votes import reconsidered
 from streamsample.learning.learner import Learner
 from streamsample.learning.training_log import STRATUM_SIZE, replay, training_design, worth_learning
 from streamsample.pipeline.samples import StoredSample
+from streamsample.records.labels import NUMBER_LIMIT
 from streamsample.records.parsing import BatchParser
 from streamsample.records.rows import ANSWER, FEEDBACK
+from streamsample.records.values import Label, number
 from streamsample.sampling.design import Design
 from streamsample.sampling.reservoir import merge
 from streamsample.store import lessons
@@ -60,8 +62,11 @@ class Teacher:
         for source, fresh in self._subscription.fresh():
             self._teach(learner, source, fresh)
 
+    def _fits(self, label: Label) -> bool:
+        """Tells whether the task would take a stored label today. Answers outlive a reset with other classes."""
+        return label in self._classes if self._classes else abs(number(label)) < NUMBER_LIMIT
+
     def _teach(self, learner: Learner, source: str, given: Sequence[Lesson]) -> None:
-        # Answers outlive a reset with other classes.
-        given = [one for one in given if one.label is None or not self._classes or one.label in self._classes]
+        given = [one for one in given if one.label is None or self._fits(one.label)]
         records = self._parser.parse_strict([one.event for one in given])
         learner.learn(records, [one.label for one in given], [one.id for one in given], source)

@@ -19,7 +19,7 @@ TRAIN, VALIDATION, TEST = SPLITS = "train", "validation", "test"
 DEFAULTED, WITHDRAWN = "defaulted", "withdrawn"
 
 
-class Vote(Struct, frozen=True, gc=False):
+class Vote(Struct, frozen=True, gc=False, omit_defaults=True):
     """What one annotator did with an item. A correction stands over every other annotator's answer.
     An audit may reopen the item, to have it asked again."""
 
@@ -28,6 +28,7 @@ class Vote(Struct, frozen=True, gc=False):
     annotator: str | None
     via: str  # "file", "api", "label-studio", "function" or "audit"
     time: str
+    beyond_overlap: int = 0  # the queue's `overlap`, if that many others had already answered
 
 
 class SampleRow(Struct, kw_only=True, gc=False):

@@ -8,6 +8,7 @@ import msgspec
 from streamsample.config.queues import Queue
 from streamsample.joining.clocks import NEVER
 from streamsample.labelling.journal import Answer, Pick
+from streamsample.labelling.names import name_key
 from streamsample.labelling.votes import opinions
 from streamsample.records.rows import QueueRow, Vote
 from streamsample.records.times import from_iso
@@ -107,13 +108,13 @@ class QueueStore:
     def claim(self, annotator: str, count: int = 1, whole: bool = False) -> Claimed:
         """What the annotator holds, topped up to `count`, on a new lease. `whole` items go to nobody else."""
         while True:
-            args: list[Arg] = [*self._claim_args, annotator, count, int(whole)]
+            args: list[Arg] = [*self._claim_args, name_key(annotator), count, int(whole)]
             is_cut_short, rows, *depth = self.shard.run("claim", self._claim_keys, args)
             if not is_cut_short:
                 return Claimed(list(map(_decode_item, rows)), *depth)
 
     def release(self, annotator: str) -> None:
-        self.shard.run("release", self._claim_keys, [*self._claim_args, annotator])
+        self.shard.run("release", self._claim_keys, [*self._claim_args, name_key(annotator)])
 
     def seat(self, commit: Commit, votes: Sequence[tuple[Answer, Vote]], lifetime: int) -> None:
         """Each vote, with its item's answer as of then, takes or frees a seat."""
@@ -126,12 +127,30 @@ class QueueStore:
                 args = [
                     *self._claim_args,
                     answer.id,
-                    vote.annotator or "",
+                    name_key(vote.annotator),
                     int(vote.action == "undo"),
                     outcome,
                     expires,
                 ]
                 commit.step("vote", self._claim_keys, args)
+
+    def fold_names(self) -> None:
+        """Moves the seats that are stored under a name as it was spelled to its `name_key`, once per queue."""
+        if self._client.hexists(self._key("state"), "names"):
+            return
+        for stored in self._client.hkeys(self._key("holdings")):
+            if (name := stored.decode()) != name_key(name):
+                self.shard.run("release", self._claim_keys, [*self._claim_args, name])
+        moves = (
+            (item_id, name, name_key(name))
+            for item_id, seats in self._client.hscan_iter(self._key("seats"), count=_PAGE)
+            for name in msgspec.msgpack.decode(seats)
+            if name != name_key(name)
+        )
+        for page in pages(moves, _PAGE):
+            parts = [part for move in page for part in move]
+            self.shard.run("rename_seats", self._keys, [self._overlap, len(page), *parts])
+        self.shard.set_field(self._key("state"), "names", "folded")
 
     def fit_overlap(self) -> None:
         """Closes the items that a lower `overlap` than before leaves with answers enough."""
