@@ -1,12 +1,14 @@
 """What a worker shows of itself."""
 
 import json
+import socket
 import threading
 import time
 import urllib.error
 import urllib.request
 from contextlib import suppress
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamsample.monitoring.endpoints import serving
@@ -98,3 +100,22 @@ def test_a_worker_that_lives_but_consumes_nothing_is_not_healthy(project, topics
         finally:
             worker.stop.set()
             thread.join()
+
+
+def test_the_endpoints_listen_on_ipv6(project):
+    try:
+        with socket.create_server(("::1", 0), family=socket.AF_INET6) as probe:
+            port = probe.getsockname()[1]
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    project.append("events.jsonl", EVENTS)
+    project.configure(
+        events={"path": "events.jsonl"}, samples={"s": {"size": 5}}, monitoring={"listen": f"[::1]:{port}"}
+    )
+    with (
+        project.session() as session,
+        open_worker(session) as worker,
+        serving(session, worker),
+        urllib.request.urlopen(f"http://[::1]:{port}/metrics", timeout=20) as response,
+    ):
+        assert response.status == 200

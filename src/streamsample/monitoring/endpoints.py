@@ -1,5 +1,6 @@
 """/healthz, /readyz and /metrics, on a thread beside the worker."""
 
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,8 +48,12 @@ def serving(session: Session, worker: Worker, number: int = 0) -> Iterator[None]
             """Probes would drown the log."""
 
     host, port = settings.listen
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
     try:
-        server = ThreadingHTTPServer((host, port + number), Handler)
+        server = Server((host, port + number), Handler)
     except OSError as error:
         raise ConfigError(f"monitoring.listen: {host}:{port + number}: {error.strerror}") from None
     with server:
