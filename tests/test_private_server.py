@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from streamsample.store.binary import server_binary
 from tests.support.project import Project
 from tests.support.servers import wait_for
 
@@ -73,3 +74,17 @@ def test_without_a_server_program_the_error_says_how_to_get_one(project, monkeyp
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setitem(sys.modules, "rattler", None)
     assert 'its extra "local"' in project.fails("run")
+
+
+def test_a_redis_that_is_too_old_is_passed_over(monkeypatch, tmp_path):
+    old = tmp_path / "redis-server"
+    old.write_text("#!/bin/sh\necho 'Redis server v=6.0.16 sha=00000000:0 malloc=jemalloc-5.2.1 bits=64'\n")
+    old.chmod(0o755)
+    prefix = tmp_path / "streamsample/valkey"
+    prefix.mkdir(parents=True)
+    (prefix / "installed").touch()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert server_binary() == str(prefix / "bin/valkey-server")
+    old.write_text(old.read_text().replace("6.0.16", "10.0.1"))
+    assert server_binary() == str(old)
