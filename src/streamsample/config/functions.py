@@ -1,8 +1,8 @@
 """The settings of one labelling function."""
 
-import re
 from typing import Self
 
+import regex
 from pydantic import model_validator
 
 from streamsample.config.base import AnyLabel, Fields, Section, SettingError
@@ -34,8 +34,8 @@ class Function(Section):
         if self.python and ":" not in self.python:
             raise SettingError("python", 'should be "module:name" of a function', self.python)
         try:
-            re.compile(self.regex or "")
-        except re.error as error:
+            regex.compile(self.regex or "")
+        except regex.error as error:
             raise SettingError("regex", f"is not a regular expression: {error}", self.regex) from None
         return self
 

@@ -1,6 +1,5 @@
 """Labelling functions: rules that each label some events, and what their votes amount to."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from streamsample.config.base import imported
 from streamsample.config.functions import Function
 from streamsample.errors import RecordError
 from streamsample.labelling.consensus import Opinions, dawid_skene
+from streamsample.labelling.matching import TimedSearch, keyword_search
 from streamsample.records import fields
 from streamsample.records.labels import LabelReader, spelling
 from streamsample.records.values import Label, Record, is_blank, number, text
@@ -20,8 +20,12 @@ _MAX_TEXT = 10_000
 
 
 class Functions:
-    def __init__(self, settings: Mapping[str, Function], classes: Sequence[Label], folder: Path) -> None:
-        self._rules = {name: _rule(own, folder) for name, own in settings.items()}
+    """A task's labelling functions. `is_live` says that events come as a stream, which no regex may hold up."""
+
+    def __init__(
+        self, settings: Mapping[str, Function], classes: Sequence[Label], folder: Path, is_live: bool = True
+    ) -> None:
+        self._rules = {name: _rule(function, folder, is_live) for name, function in settings.items()}
         self._read = LabelReader(classes)
         self.failures: dict[str, str] = {}  # each function's last, after which it gave no vote
 
@@ -38,22 +42,22 @@ class Functions:
         return tuple(found)
 
 
-def _rule(own: Function, folder: Path) -> Callable[[Record], Any]:
-    if own.python:
-        return imported("python", own.python, folder)  # type: ignore[no-any-return]
-    field, table = own.field or "", {spelling(key): label for key, label in own.lookup.items()}
-    words = "|".join(map(re.escape, own.keywords))
-    search = re.compile(own.regex or rf"(?i)(?<!\w)({words})(?!\w)").search
+def _rule(function: Function, folder: Path, is_live: bool) -> Callable[[Record], Any]:
+    if function.python:
+        return imported("python", function.python, folder)  # type: ignore[no-any-return]
+    field = function.field or ""
+    table = {spelling(key): label for key, label in function.lookup.items()}
+    search = TimedSearch(function.regex, is_live) if function.regex else keyword_search(function.keywords)
 
     def rule(event: Record) -> Any:
         if (value := fields.lookup(event, field)) is None:
             return None
-        if own.regex or words:
-            return own.label if search((text(value) or "")[:_MAX_TEXT]) else None
-        if own.at_least is not None:
-            return own.label if number(value) >= own.at_least else None
-        if own.below is not None:
-            return own.label if number(value) < own.below else None
+        if function.regex or function.keywords:
+            return function.label if search((text(value) or "")[:_MAX_TEXT]) else None
+        if function.at_least is not None:
+            return function.label if number(value) >= function.at_least else None
+        if function.below is not None:
+            return function.label if number(value) < function.below else None
         return table.get(spelling(value)) if table else value
 
     return rule
