@@ -1,13 +1,17 @@
 """Writes rows as JSON Lines, CSV or Parquet, by the file's name, in bounded memory and all or nothing."""
 
 import csv
+import fcntl
 import gzip
+import hashlib
 import io
+import json
+import os
 import pickle
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from itertools import chain, islice, repeat
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -29,23 +33,68 @@ _TIMES = ("time", "label_time", "window")  # in streamsample's own rows
 _OWN_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z")
 
 
-def write_table(path: Path, rows: Rows) -> None:
-    is_packed, kind = path.suffix.lower() == ".gz", Path(path.name.lower().removesuffix(".gz")).suffix
-    if kind in (".tsv", ".xls", ".xlsx") or (is_packed and kind == ".parquet"):
-        raise InputError(f"{path} should end in .jsonl or .csv, with or without .gz, or in .parquet")
-    write = {".csv": write_csv, ".parquet": _write_parquet}.get(kind, write_lines)
+def write_table(path: Path, rows: Rows, manifest: Callable[[], Mapping[str, Any]] | None = None) -> None:
+    """Write the rows to a file, which appears whole or not at all.
+
+    `manifest` is called after the last row. Its result and the file's SHA-256 go to `FILE.manifest.json`.
+    """
+    is_packed = path.suffix.lower() == ".gz"
     is_device = path.exists() and not path.is_file()
-    partial = path if is_device else path.with_name(f".{path.name}.partial")
+    write = _writer(path, is_packed, is_device)
     try:
-        with gzip.open(partial, "wb", 4) if is_packed else partial.open("wb") as file:
-            write(cast(IO[bytes], file), rows)
-        if not is_device:
-            partial.replace(path)
+        with path.open("wb") if is_device else _replacing(path) as file:
+            with gzip.GzipFile(path.name, "wb", 4, file) if is_packed else nullcontext(file) as target:
+                write(cast(IO[bytes], target), rows)
+            if manifest and not is_device:
+                _write_manifest(path, file, manifest())
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
-    finally:
-        if not is_device:
+
+
+def _writer(path: Path, is_packed: bool, is_device: bool) -> Callable[[IO[bytes], Rows], None]:
+    """The function that writes the format which the file's name promises."""
+    ending = Path(path.name.lower().removesuffix(".gz")).suffix
+    if ending == ".csv":
+        return write_csv
+    if ending in (".parquet", ".pq") and not is_packed:
+        return _write_parquet
+    if ending in ("", ".jsonl", ".ndjson", ".json") or is_device:
+        return write_lines
+    raise InputError(f"{path} should end in .jsonl or .csv, with or without .gz, or in .parquet")
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` if all goes well. It is locked until then, against a second writer."""
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("a+b") as file:  # appending leaves another writer's rows alone
+        if not _lock(file, partial):
+            raise InputError(f"{path}: another command is writing it; wait for that one, or choose another name")
+        try:
+            file.seek(0)
+            file.truncate()  # a writer that was killed leaves its rows behind
+            yield file
+            file.flush()
+            partial.replace(path)
+        except BaseException:
             partial.unlink(missing_ok=True)
+            raise
+
+
+def _lock(file: IO[bytes], path: Path) -> bool:
+    """Lock an open file. Fails if another has the lock, or had it and has since moved the file away from `path`."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except (BlockingIOError, FileNotFoundError):
+        return False
+
+
+def _write_manifest(path: Path, table: IO[bytes], manifest: Mapping[str, Any]) -> None:
+    table.seek(0)
+    digest = hashlib.file_digest(cast(io.BufferedRandom, table), "sha256").hexdigest()
+    with _replacing(Path(f"{path}.manifest.json")) as file:
+        file.write(json.dumps({**manifest, "sha256": digest}, indent=2).encode() + b"\n")
 
 
 def write_lines(file: IO[bytes], rows: Rows) -> None:
