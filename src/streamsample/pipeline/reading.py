@@ -35,6 +35,7 @@ def columns(config: Config, reading: Reading) -> Columns:
     required, verbatim = reading.fields(), [*reading.id, *reading.where]
     if reading is config.events:
         required += config.event_fields()
+        verbatim += config.events.categorical
         verbatim += [field for feedback in config.feedbacks().values() for field in feedback.on]
         verbatim += [field for sample in config.samples.values() for field in (*sample.by, *sample.where)]
         verbatim += [field for task in config.tasks.values() for field in task.where]

@@ -3,7 +3,9 @@
 import logging
 import mmap
 import tempfile
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -20,7 +22,7 @@ from streamsample.records.decoder import NO_TIME, Decoder
 from streamsample.records.examples import row_name
 from streamsample.records.values import Ints
 from streamsample.transport.base import Partition, Tail
-from streamsample.transport.files.csv_rows import Columns
+from streamsample.transport.files.csv_rows import Columns, Scan
 from streamsample.transport.files.progress import progress_bar
 from streamsample.transport.files.tables import read_rows
 
@@ -28,6 +30,8 @@ log = logging.getLogger(__name__)
 _SCAN_ROWS = 4096
 _STEP_ROWS, _STEP_BYTES = 4096, 8 * 2**20
 _FIRST_STEP_ROWS = 128  # early steps are short, so that the model has learned something by the next one
+_WATCH_S = 1  # for how long a new file is watched for growth, if its last row has no line end
+_QUIET_S = 60  # after this long without a change, a file is no longer being written
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,19 +55,27 @@ class Cursor:
         self._stamp: object = None
         self._orders: dict[tuple[int, Tail], tuple[Ints, Ints]] = {}
         self._tails: list[Tail] = []
+        self._scan = Scan()
         self.refresh()
 
     def __len__(self) -> int:
+        return self._tails[-1].stop if self._tails else 0
+
+    @property
+    def _row_count(self) -> int:
+        """Of the file, including a last row that is still being written."""
         return len(self._edges) - 1
 
     def refresh(self) -> None:
         """Take in what has been added to the file."""
-        path = self.table.path
-        stamp = path.exists() and (path.stat().st_size, path.stat().st_mtime_ns)
-        if stamp != self._stamp:
+        if (stamp := self._current_stamp()) != self._stamp:
             self._stamp = stamp
             self._spool()
             self._tails = self.table.update_tails(self._extend)
+
+    def _current_stamp(self) -> object:
+        path = self.table.path
+        return path.exists() and (path.stat().st_size, path.stat().st_mtime_ns)
 
     def seek(self, offset: int) -> int:
         if self.offset is not None:  # going back, perhaps because Redis lost the latest tail
@@ -73,7 +85,8 @@ class Cursor:
 
     def _spool(self) -> None:
         table, lengths, digests = self.table, [np.zeros(1, np.int64)], bytearray()
-        rows = read_rows(table.path, table.columns)
+        self._scan = Scan(quoted_rows=self._scan.quoted_rows)
+        rows = read_rows(table.path, table.columns, self._scan)
         with tempfile.TemporaryFile() as spool, progress_bar(f"reading {table.path.name}") as bar:
             while part := list(islice(rows, 256)):
                 records, originals = zip(*part, strict=True)
@@ -89,25 +102,64 @@ class Cursor:
     def _digest(self, stop: int) -> str:
         return xxh3_64_hexdigest(self._digests[: 8 * stop])
 
+    def _tail_digest(self, stop: int) -> str:
+        """The digest, followed by the `quoted_rows` that it takes to read the same rows again, if any."""
+        quoted_rows = self._scan.quoted_rows
+        return f"{self._digest(stop)}:{quoted_rows}" if quoted_rows else self._digest(stop)
+
     def _extend(self, tails: list[Tail]) -> list[Tail]:
+        """Check that the rows read so far are unchanged, and add a tail for the new ones."""
         read = tails[-1].stop if tails else 0
-        if read > len(self) or (tails and self._digest(read - 1) != tails[-1].digest_before_last):
+        if tails and not self._still_has(tails[-1]):
+            tails = [*tails[:-1], self._read_as_quoted(tails[-1])]
+        if tails and not self._still_has(tails[-1]):
             raise InputError(
                 f"{self.table.path}: its first {read:,} rows have been read, and are no longer the same. A file "
                 "may only grow: restore it, or start afresh with another name and a new output in the config"
             )
-        if tails and self._digest(read) != tails[-1].digest:
-            # CSV gives no way to tell a half-written row from a whole one.
+        if tails and self._tail_digest(read) != tails[-1].digest:
+            # It had all its cells, and nothing showed that the file was being written.
             log.warning(
                 "%s: %s has changed since it was read, and stands as it was", self.table.path, row_name(read - 1)
             )
-            tails = [*tails[:-1], replace(tails[-1], digest=self._digest(read))]
-        self.table.decoder.settle_day_order(row for part in self._parts(0, len(self)) for row in self._values(part))
-        if read == len(self):
+            tails = [*tails[:-1], replace(tails[-1], digest=self._tail_digest(read))]
+        stop = self._row_count
+        if stop > read and self._is_last_row_unfinished(has_grown=bool(tails)):
+            log.warning("%s ends in a row without a line end, which is left for when it is complete", self.table.path)
+            stop -= 1
+        self.table.decoder.settle_day_order(row for part in self._parts(0, stop) for row in self._values(part))
+        if read == stop:
             return tails
-        tail = Tail(len(self), self._digest(len(self)), self._digest(len(self) - 1), times.now())
+        tail = Tail(stop, self._tail_digest(stop), self._digest(stop - 1), times.now())
         self._order(read, tail, Breaker(self.table.decoder))  # a tail that nearly all fails is refused whole
         return [*tails, tail]
+
+    def _still_has(self, tail: Tail) -> bool:
+        """Whether the file starts with the rows up to the tail's end, of which only the last may have changed."""
+        return tail.stop <= self._row_count and self._digest(tail.stop - 1) == tail.digest_before_last
+
+    def _read_as_quoted(self, tail: Tail) -> Tail:
+        """Read the file again as version 0.1.0 read the tail's rows: with every quote in a TSV taken for CSV quoting.
+
+        Stored positions count on those row numbers. Returns the tail with a note of how many rows that applies to.
+        """
+        digest, _, noted = tail.digest.partition(":")
+        self._scan.quoted_rows = int(noted or tail.stop)
+        with suppress(InputError):  # then the rows have really changed
+            self._spool()
+        return replace(tail, digest=f"{digest}:{self._scan.quoted_rows}")
+
+    def _is_last_row_unfinished(self, has_grown: bool) -> bool:
+        """Whether a CSV row is still being written. A missing line end alone does not show it: many files lack one."""
+        if not self._scan.lacks_line_end:
+            return False
+        if self._scan.lacks_cells:
+            return True
+        quiet_s = time.time() - self.table.path.stat().st_mtime
+        if has_grown and quiet_s < _QUIET_S:
+            return True
+        time.sleep(min(_WATCH_S, max(0, _WATCH_S - quiet_s)))
+        return self._current_stamp() != self._stamp
 
     def _parts(self, start: int, stop: int) -> Iterator[Ints]:
         while start < stop:

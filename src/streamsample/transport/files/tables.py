@@ -7,23 +7,21 @@ import logging
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, cast
-
-import msgspec
+from typing import IO, cast
 
 from streamsample.errors import InputError, RecordError
 from streamsample.records.examples import row_name
 from streamsample.records.parsing import MAX_BYTES, parse
 from streamsample.records.values import Record
 from streamsample.transport.files.csv_cells import unescaped_cells
-from streamsample.transport.files.csv_rows import Columns, csv_rows
+from streamsample.transport.files.csv_rows import Columns, Scan, csv_rows
 
 log = logging.getLogger(__name__)
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
-def read_rows(path: Path, columns: Columns) -> Iterator[tuple[bytes, bytes]]:
-    """Each row as JSON, and in a form that no setting changes."""
+def read_rows(path: Path, columns: Columns, scan: Scan | None = None) -> Iterator[tuple[bytes, bytes]]:
+    """Each row as JSON, and in its original form, which no setting changes."""
     kind = Path(path.name.lower().removesuffix(".gz")).suffix
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as opened:
@@ -31,9 +29,11 @@ def read_rows(path: Path, columns: Columns) -> Iterator[tuple[bytes, bytes]]:
             if kind in (".jsonl", ".ndjson", ".json"):
                 yield from ((row, row) for row in _json_rows(path, file))
             elif kind in (".csv", ".tsv", ".txt"):
-                yield from csv_rows(io.TextIOWrapper(file, "utf-8-sig", newline=""), columns)
+                yield from csv_rows(io.TextIOWrapper(file, "utf-8-sig", newline=""), columns, scan or Scan())
             elif kind in (".parquet", ".pq"):
-                yield from ((row, row) for row in _parquet_rows(file))
+                from streamsample.transport.files.parquet_rows import parquet_rows  # Arrow is slow to import
+
+                yield from parquet_rows(file, columns.verbatim)
             else:
                 raise InputError("its name should end in .jsonl, .csv or .parquet, with or without .gz")
     except UnicodeDecodeError:
@@ -73,24 +73,3 @@ def _json_rows(path: Path, file: IO[bytes]) -> Iterator[bytes]:
                 log.warning("%s ends in an unfinished line, which is left for when it is complete", path)
                 return
         yield row
-
-
-def _parquet_rows(file: IO[bytes]) -> Iterator[bytes]:
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    def plain(kind: Any) -> Any:
-        """Python's datetime has no nanoseconds."""
-        if pa.types.is_timestamp(kind):
-            return pa.timestamp("us", kind.tz and "UTC")
-        if pa.types.is_struct(kind):
-            return pa.struct([field.with_type(plain(field.type)) for field in kind])
-        return pa.list_(plain(kind.value_type)) if pa.types.is_list(kind) else kind
-
-    encode = msgspec.json.Encoder(decimal_format="number").encode
-    try:
-        for batch in parquet.ParquetFile(file).iter_batches(4096):
-            schema = pa.schema([field.with_type(plain(field.type)) for field in batch.schema])
-            yield from map(encode, batch.cast(schema, safe=False).to_pylist(maps_as_pydicts="lossy"))
-    except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
-        raise InputError(f"it cannot be read as Parquet: {error}") from None
