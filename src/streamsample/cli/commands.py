@@ -1,6 +1,5 @@
 """One function per command, each returning its exit code."""
 
-import hashlib
 import json
 import logging
 import sys
@@ -143,17 +142,16 @@ def export(args: Namespace) -> int:
         with Export(session, args.task, filters) as rows:
             if args.split and not args.out:  # a split that cannot be made is refused before a row is printed
                 deque(rows, maxlen=0)
-            _write(rows, args.out)
+            if args.out:
+                write_table(args.out, rows, rows.manifest)
+            else:
+                write_lines(sys.stdout.buffer, rows)
             if not (manifest := rows.manifest())["rows"]:
                 log.info("no labelled rows yet; `streamsample status` shows what is waiting")
             if early := manifest["counts"]["window"].get("open"):
                 log.info(
                     "%d rows are of windows still open, whose defaults are yet to come; they have no weight", early
                 )
-    if args.out and args.out.is_file():
-        with args.out.open("rb") as file:
-            manifest["sha256"] = hashlib.file_digest(file, "sha256").hexdigest()
-        Path(f"{args.out}.manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
     return 0
 
 

@@ -73,9 +73,8 @@ def _patterns(data: Dataset, rules: Rules) -> list[Pattern]:
     for own in task.functions.values():
         if own.field:
             data.column(own.field)
-    functions = Functions(
-        task.functions, task.classes or [], Path() if isinstance(rules, Mapping) else Path(rules).parent
-    )
+    folder = Path() if isinstance(rules, Mapping) else Path(rules).parent
+    functions = Functions(task.functions, task.classes or [], folder, is_live=False)
     rows = data.frame.drop(columns=data.label).rename(columns=lambda name: name.removeprefix("event."))
     rows = rows.loc[:, ~rows.columns[::-1].duplicated()[::-1]]
     patterns = list(map(functions.votes, as_records(rows)))

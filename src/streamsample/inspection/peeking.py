@@ -8,7 +8,7 @@ import numpy as np
 
 from streamsample.records import times
 from streamsample.records.batch import Chunk
-from streamsample.transport.files.csv_rows import Columns
+from streamsample.transport.files.csv_rows import Columns, Scan
 from streamsample.transport.files.tables import read_rows
 from streamsample.transport.topics.client import Client, read_ranges
 from streamsample.transport.topics.source import existing_partitions
@@ -23,7 +23,7 @@ class Peek(NamedTuple):
 
 def peek_file(path: Path, columns: Columns, limit: int) -> Peek:
     """Its first rows."""
-    rows, values, size = read_rows(path, columns), [], 0
+    rows, values, size = read_rows(path, columns, Scan(limit + 1)), [], 0
     for row, _ in islice(rows, limit):
         values.append(row)
         if (size := size + len(row)) > _MAX_BYTES:
