@@ -40,9 +40,9 @@ class FullError(UnavailableError):
 class GapError(ServerError):
     """Records were deleted before they were read."""
 
-    def __init__(self, message: str, first_offset: int) -> None:
-        super().__init__(message)
-        self.first_offset = first_offset
+
+class ReopenError(ServerError):
+    """What a worker learned at its start no longer holds. `run` starts it afresh, with all the checks of a start."""
 
 
 class WipedError(ServerError):

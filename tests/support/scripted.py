@@ -40,6 +40,9 @@ class ScriptedSource:
     def ends(self):
         return {partition: len(log) for partition, log in self.logs.items()}
 
+    def open_transactions(self):
+        return {}
+
     def hold_back(self, partitions):
         pass
 

@@ -3,10 +3,13 @@
 import hashlib
 import os
 import random
+import select
 import shutil
 import socket
+import socketserver
 import subprocess
 import tempfile
+import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -180,6 +183,28 @@ class LocalCluster(ExitStack):
         wait_for(lambda: all(replica.info().get("master_link_status") == "up" for replica in clients[3:]))
         self.url = self.nodes[0].url
         return self
+
+
+class Proxy(socketserver.ThreadingTCPServer):
+    """One loopback address for whichever port is the `target` when a connection is made."""
+
+    daemon_threads = True
+
+    def __init__(self, target):
+        self.target = target
+        self.port = free_port()
+        super().__init__(("127.0.0.1", self.port), None)
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def finish_request(self, request, client_address):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.target)) as upstream:
+            peers = {request: upstream, upstream: request}
+            while data := (ready := select.select(list(peers), [], [])[0][0]).recv(2**16):
+                peers[ready].sendall(data)
 
 
 def kafka_jars():

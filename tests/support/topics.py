@@ -7,6 +7,8 @@ from contextlib import closing
 import confluent_kafka
 import kafka
 
+from tests.support.servers import wait_for
+
 
 class Topics:
     def __init__(self, bootstrap):
@@ -15,13 +17,31 @@ class Topics:
     def admin(self):
         return closing(kafka.KafkaAdminClient(bootstrap_servers=self.bootstrap))
 
-    def create(self, partitions=1, settings=None):
-        name = f"topic-{uuid.uuid4().hex[:8]}"
+    def create(self, partitions=1, settings=None, name=None):
+        name = name or f"topic-{uuid.uuid4().hex[:8]}"
         with self.admin() as admin:
             admin.create_topics(
                 {name: {"num_partitions": partitions, "configs": settings or {}}}, wait_for_metadata=True
             )
         return name
+
+    def recreate(self, topic, partitions=1):
+        with self.admin() as admin:
+            admin.delete_topics([topic])
+            wait_for(lambda: topic not in admin.list_topics())
+        self.create(partitions, name=topic)
+
+    def trim(self, topic, before=-1):
+        """Deletes each partition's records before an offset, as retention does. -1 is its end."""
+        with self.admin() as admin:
+            [found] = admin.describe_topics([topic])
+            numbers = [partition["partition_index"] for partition in found["partitions"]]
+            admin.delete_records({kafka.TopicPartition(topic, number): before for number in numbers})
+
+    def committed(self, group):
+        """The sum of a consumer group's offsets."""
+        with self.admin() as admin:
+            return sum(at.offset for at in admin.list_group_offsets(group)[group].values())
 
     def producer(self, **options):
         defaults = {"linger_ms": 20, "batch_size": 2**17, "metrics_enabled": False}

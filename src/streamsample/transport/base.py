@@ -39,6 +39,10 @@ class Source(Protocol):
     def ends(self) -> Mapping[Partition, int]:
         """For all partitions, whoever owns them: the offset after the last record written so far."""
 
+    def open_transactions(self) -> Mapping[Partition, int]:
+        """The last stable offset of each partition where it was short of the end, at the latest call of `ends`.
+        The records from there on cannot be read yet, but are on their way."""
+
     def hold_back(self, partitions: Collection[Partition]) -> None:
         """Pause these and resume the others."""
 
@@ -51,6 +55,20 @@ class Source(Protocol):
 Bookmark = dict[object, int]
 
 
+class Flaw(NamedTuple):
+    """Something in an output's set-up that loses rows, or that could not be inspected."""
+
+    message: str
+    is_fatal: bool
+
+
+class OutputEpoch(NamedTuple):
+    """One of the topics that have had an output topic's name."""
+
+    number: int  # of those seen before it
+    first_seen: int
+
+
 class Output(Protocol):
     """Append-only channels of JSON rows."""
 
@@ -61,10 +79,17 @@ class Output(Protocol):
         """Every row written so far, or since the bookmark, which moves on once they have all been taken."""
 
     def journal_after(self, offset: int) -> tuple[list[bytes], int, bool]:
-        """The journal's next rows in their one order, the offset after them, and whether that was its end."""
+        """The journal's next rows in their one order, the offset after them, and whether that was its end.
+        Where a topic has lost the rows at `offset`, it goes on from the first that are left."""
 
     def describe(self, channel: Channel) -> str:
         """Where a user finds the channel."""
+
+    def deleted_before(self, channel: Channel) -> int | None:
+        """The wall time before which rows written to the channel may have been deleted; None if none has been."""
+
+    def flaws(self) -> list[Flaw]:
+        """Inspects the settings of the channels that exist."""
 
     def expire(self) -> None:
         """Let go of the rows that are past their retention."""

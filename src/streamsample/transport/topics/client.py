@@ -32,6 +32,23 @@ class Fetched(NamedTuple):
         return chunk.between(start, self.stop) if self.offsets and self.offsets[0] < start else chunk
 
 
+class Topic(NamedTuple):
+    id: str | None  # new each time that the topic is created; None from brokers that are too old to give one
+    partitions: list[Partition]  # empty if there is no such topic
+
+
+class Membership(NamedTuple):
+    """How a consumer joins a group."""
+
+    group: str
+    client_id: str
+
+
+class Group(NamedTuple):
+    client_ids: set[str]  # of its members
+    has_offsets: bool
+
+
 class OutOfRangeError(ServerError):
     """A consumer's position is no longer in its partition."""
 
@@ -58,19 +75,25 @@ class Consumer(Protocol):
 
 
 class Client(Protocol):
-    def consumer(self, group: str | None = None) -> Consumer: ...
+    def consumer(self, membership: Membership | None = None) -> Consumer: ...
 
     def topics(self) -> set[str]: ...
 
-    def partitions(self, topic: str) -> list[Partition]:
-        """Empty if there is no such topic."""
+    def describe(self, topic: str) -> Topic: ...
+
+    def group(self, name: str) -> Group:
+        """A group that does not exist has no members and no offsets."""
 
     def firsts(self, partitions: Collection[Partition]) -> dict[Partition, int]: ...
 
     def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        """Records of open transactions count, since they are lag all the same."""
+        """The high watermarks, which lie after the records of open transactions."""
 
-    def topic_settings(self, topic: str) -> dict[str, str]: ...
+    def stable_ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """The last stable offsets, which are as far as a consumer can read for now."""
+
+    def topic_settings(self, topic: str) -> dict[str, str] | None:
+        """None without the permission to read them."""
 
     def create_topic(self, topic: str, partitions: int, settings: Mapping[str, str]) -> None:
         """-1 partitions means the broker's default. Does nothing if the topic exists."""

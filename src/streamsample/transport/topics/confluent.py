@@ -2,6 +2,7 @@
 
 import logging
 import time
+import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -23,11 +24,15 @@ from streamsample.transport.topics.client import (
     TIMEOUT_S,
     WAIT_MS,
     Fetched,
+    Group,
+    Membership,
     OnChange,
     OutOfRangeError,
+    Topic,
 )
 
 _POLL_PAGES, _PAGE = 10, 500
+# Errors that no retry mends. librdkafka's own `retriable` flag is set by its transactional API alone.
 _REFUSALS = (
     KafkaError._AUTHENTICATION,
     KafkaError._INVALID_ARG,
@@ -39,6 +44,26 @@ _REFUSALS = (
     KafkaError.POLICY_VIOLATION,
     KafkaError.MSG_SIZE_TOO_LARGE,
     KafkaError.INVALID_REPLICATION_FACTOR,
+    KafkaError._BAD_COMPRESSION,
+    KafkaError._NOT_IMPLEMENTED,
+    KafkaError._UNSUPPORTED_FEATURE,
+    KafkaError.GROUP_MAX_SIZE_REACHED,
+    KafkaError.ILLEGAL_SASL_STATE,
+    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+    KafkaError.INVALID_CONFIG,
+    KafkaError.INVALID_GROUP_ID,
+    KafkaError.INVALID_PARTITIONS,
+    KafkaError.INVALID_RECORD,
+    KafkaError.INVALID_REQUEST,
+    KafkaError.INVALID_REQUIRED_ACKS,
+    KafkaError.INVALID_SESSION_TIMEOUT,
+    KafkaError.INVALID_TIMESTAMP,
+    KafkaError.RECORD_LIST_TOO_LARGE,
+    KafkaError.TOPIC_EXCEPTION,
+    KafkaError.UNSUPPORTED_COMPRESSION_TYPE,
+    KafkaError.UNSUPPORTED_FOR_MESSAGE_FORMAT,
+    KafkaError.UNSUPPORTED_SASL_MECHANISM,
+    KafkaError.UNSUPPORTED_VERSION,
 )
 
 
@@ -70,6 +95,13 @@ def _options(settings: Kafka) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def _spelled(topic_id: Any) -> str | None:
+    """A topic's id as kafka-python spells it, so that a pipeline can change clients."""
+    high = topic_id.get_most_significant_bits() % 2**64
+    low = topic_id.get_least_significant_bits() % 2**64
+    return str(uuid.UUID(int=high << 64 | low)) if high or low else None
+
+
 class _Harvest:
     """Takes messages apart a page at a time, while they are in the processor's cache."""
 
@@ -99,14 +131,15 @@ class _Harvest:
 
 
 class ConfluentConsumer:
-    def __init__(self, settings: Kafka, group: str | None) -> None:
+    def __init__(self, settings: Kafka, membership: Membership | None) -> None:
         self._settings = settings
-        self._gathers = bool(group)  # live traffic into batches; other readers take whatever has come
+        self._gathers = bool(membership)  # live traffic into batches; other readers take whatever has come
         self._last_poll = time.monotonic()
         self._paused: dict[Partition, bool] = {}  # pausing throws away what was fetched, so it is never repeated
         self._next: dict[Partition, int] = {}
         own = {
-            "group.id": group or "streamsample.unused",
+            "group.id": membership.group if membership else "streamsample.unused",
+            "client.id": membership.client_id if membership else "streamsample",
             "enable.auto.commit": False,
             "enable.auto.offset.store": False,
             "enable.partition.eof": True,
@@ -201,28 +234,47 @@ class ConfluentClient:
         }
         return ck.Producer(_options(self._settings) | own)
 
-    def consumer(self, group: str | None = None) -> ConfluentConsumer:
-        return ConfluentConsumer(self._settings, group)
+    def consumer(self, membership: Membership | None = None) -> ConfluentConsumer:
+        return ConfluentConsumer(self._settings, membership)
 
-    def _metadata(self, topic: str | None) -> Any:
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        """Translates errors. A time-out does not itself say that a password or certificate was refused."""
         with _translated(self._settings):
             try:
-                return self._admin.list_topics(topic, TIMEOUT_S).topics
+                yield
             except KafkaException:
-                self._admin.poll(0)  # the time-out itself does not say that a password or certificate was refused
-                refusal, self._refusal = self._refusal, None
+                self._admin.poll(0)
+                refusal = self._refusal
+                self._refusal = None
                 if refusal:
                     raise KafkaException(refusal) from None
                 raise
 
     def topics(self) -> set[str]:
-        return set(self._metadata(None))
+        with self._asking():
+            return set(self._admin.list_topics(None, TIMEOUT_S).topics)
 
-    def partitions(self, topic: str) -> list[Partition]:
-        found = self._metadata(topic)[topic]
-        if found.error and found.error.code() in _REFUSALS:
-            raise ServerError(f"Kafka at {self._settings.bootstrap}: {topic}: {found.error.str()}")
-        return sorted(Partition(topic, number) for number in found.partitions)
+    def describe(self, topic: str) -> Topic:
+        with self._asking():
+            answers = self._admin.describe_topics(ck.TopicCollection([topic]), request_timeout=TIMEOUT_S)
+            try:
+                found = answers[topic].result()
+            except KafkaException as raised:
+                error = raised.args[0]
+                if error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.LEADER_NOT_AVAILABLE):
+                    return Topic(None, [])
+                if error.code() in _REFUSALS:
+                    raise ServerError(f"Kafka at {self._settings.bootstrap}: {topic}: {error.str()}") from raised
+                raise
+        return Topic(_spelled(found.topic_id), sorted(Partition(topic, each.id) for each in found.partitions))
+
+    def group(self, name: str) -> Group:
+        with self._asking():
+            asked = [ck.ConsumerGroupTopicPartitions(name)]
+            offsets = self._admin.list_consumer_group_offsets(asked, request_timeout=TIMEOUT_S)[name].result()
+            found = self._admin.describe_consumer_groups([name], request_timeout=TIMEOUT_S)[name].result()
+        return Group({member.client_id for member in found.members}, bool(offsets.topic_partitions))
 
     def firsts(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
@@ -230,17 +282,33 @@ class ConfluentClient:
     def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
 
-    def _offsets(self, partitions: Collection[Partition], which: OffsetSpec) -> dict[Partition, int]:
+    def stable_ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        return self._offsets(partitions, latest, ck.IsolationLevel.READ_COMMITTED)
+
+    def _offsets(
+        self,
+        partitions: Collection[Partition],
+        which: OffsetSpec,
+        isolation: ck.IsolationLevel = ck.IsolationLevel.READ_UNCOMMITTED,
+    ) -> dict[Partition, int]:
         if not partitions:
             return {}
+        asked = {TopicPartition(*partition): which for partition in partitions}
         with _translated(self._settings):
-            asked = self._admin.list_offsets({TopicPartition(*p): which for p in partitions}, request_timeout=TIMEOUT_S)
-            return {Partition(own.topic, own.partition): answer.result().offset for own, answer in asked.items()}
+            answers = self._admin.list_offsets(asked, isolation_level=isolation, request_timeout=TIMEOUT_S)
+            return {Partition(at.topic, at.partition): answer.result().offset for at, answer in answers.items()}
 
-    def topic_settings(self, topic: str) -> dict[str, str]:
+    def topic_settings(self, topic: str) -> dict[str, str] | None:
+        asked = [ConfigResource(ResourceType.TOPIC, topic)]
         with _translated(self._settings):
-            [answer] = self._admin.describe_configs([ConfigResource(ResourceType.TOPIC, topic)]).values()
-            return {name: entry.value for name, entry in answer.result(TIMEOUT_S).items()}
+            [answer] = self._admin.describe_configs(asked, request_timeout=TIMEOUT_S).values()
+            try:
+                return {name: entry.value for name, entry in answer.result().items()}
+            except KafkaException as raised:
+                if raised.args[0].code() in _REFUSALS:
+                    return None
+                raise
 
     def create_topic(self, topic: str, partitions: int, settings: Mapping[str, str]) -> None:
         with _translated(self._settings):

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -19,8 +19,11 @@ from streamsample.transport.topics.client import (
     TIMEOUT_S,
     WAIT_MS,
     Fetched,
+    Group,
+    Membership,
     OnChange,
     OutOfRangeError,
+    Topic,
 )
 
 # Rebalances run on the client's own thread, so any call about a partition may find it gone.
@@ -62,18 +65,27 @@ def _new_consumer(settings: Kafka, **options: Any) -> Any:
     return kafka.KafkaConsumer(**_options(settings), **fixed, auto_offset_reset="none", **options)
 
 
+def _discard(producer: Any) -> None:
+    """Ends a producer's thread, and drops its unsent rows. `close` alone flushes first, and stops if that fails."""
+    producer._sender.force_close()
+    with suppress(errors.KafkaError):
+        producer.close(TIMEOUT_S)
+
+
 class KafkaPythonConsumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, settings: Kafka, group: str | None) -> None:
-        self._settings, self._is_joining = settings, False
+    def __init__(self, settings: Kafka, membership: Membership | None) -> None:
+        self._settings = settings
+        self._is_joining = False
+        identity = {"group_id": membership.group, "client_id": membership.client_id} if membership else {}
         with _translated(settings):
             self._consumer = _new_consumer(
                 settings,
-                group_id=group,
+                **identity,
                 isolation_level="read_committed",
                 max_poll_records=sys.maxsize,  # all that was fetched, which the byte limit bounds
                 fetch_max_bytes=8 * 2**20,
                 fetch_max_wait_ms=WAIT_MS,
-                fetch_min_bytes=2**16 if group else 1,  # gathers live traffic into batches
+                fetch_min_bytes=2**16 if membership else 1,  # gathers live traffic into batches
                 metadata_max_age_ms=5000,
                 session_timeout_ms=settings.session_timeout // 1000,
                 heartbeat_interval_ms=1000,
@@ -150,6 +162,10 @@ class KafkaPythonClient:
         return _new_consumer(self._settings, request_timeout_ms=TIMEOUT_S * 1000)
 
     @cached_property
+    def _stable_lookup(self) -> Any:
+        return _new_consumer(self._settings, request_timeout_ms=TIMEOUT_S * 1000, isolation_level="read_committed")
+
+    @cached_property
     def _producer(self) -> Any:
         return kafka.KafkaProducer(
             **_options(self._settings),
@@ -163,39 +179,54 @@ class KafkaPythonClient:
             metrics_enabled=False,
         )
 
-    def consumer(self, group: str | None = None) -> KafkaPythonConsumer:
-        return KafkaPythonConsumer(self._settings, group)
+    def consumer(self, membership: Membership | None = None) -> KafkaPythonConsumer:
+        return KafkaPythonConsumer(self._settings, membership)
 
     def topics(self) -> set[str]:
         with _translated(self._settings):
             return set(self._admin.list_topics())
 
-    def partitions(self, topic: str) -> list[Partition]:
+    def describe(self, topic: str) -> Topic:
         with _translated(self._settings):
             [found] = self._admin.describe_topics([topic])
             if found["error_code"] == errors.TopicAuthorizationFailedError.errno:
                 raise errors.TopicAuthorizationFailedError(topic)
-        return sorted(Partition(topic, each["partition_index"]) for each in found["partitions"])
+        partitions = sorted(Partition(topic, each["partition_index"]) for each in found["partitions"])
+        return Topic(str(found["topic_id"]) if found.get("topic_id") else None, partitions)
+
+    def group(self, name: str) -> Group:
+        with _translated(self._settings):
+            try:
+                offsets = self._admin.list_group_offsets(name)[name]  # first, as it alone raises the broker's errors
+                members = self._admin.describe_groups([name])[name]["members"]
+            except errors.KafkaError:
+                if admin := vars(self).pop("_admin", None):  # it would go on asking a former coordinator
+                    admin.close()
+                raise
+        return Group({member["client_id"] for member in members}, bool(offsets))
 
     def firsts(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        return self._offsets("beginning_offsets", partitions)
+        return self._offsets(lambda asked: self._lookup.beginning_offsets(asked), partitions)
 
     def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        return self._offsets("end_offsets", partitions)
+        return self._offsets(lambda asked: self._lookup.end_offsets(asked), partitions)
 
-    def _offsets(self, method: str, partitions: Collection[Partition]) -> dict[Partition, int]:
+    def stable_ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return self._offsets(lambda asked: self._stable_lookup.end_offsets(asked), partitions)
+
+    def _offsets(self, ask: Callable[[list[Any]], Any], partitions: Collection[Partition]) -> dict[Partition, int]:
         asked = [kafka.TopicPartition(*partition) for partition in partitions]
         for _ in range(10):
             # It raises KeyError for a partition that it knows no leader of, and then looks for one.
             with _translated(self._settings), suppress(KeyError):
-                return {Partition(*own): offset for own, offset in getattr(self._lookup, method)(asked).items()}
+                return {Partition(*partition): offset for partition, offset in ask(asked).items()}
             time.sleep(WAIT_MS / 1000)
         raise UnavailableError(f"Kafka at {self._settings.bootstrap}: a partition has no leader")
 
-    def topic_settings(self, topic: str) -> dict[str, str]:
+    def topic_settings(self, topic: str) -> dict[str, str] | None:
         with _translated(self._settings):
             found = self._admin.describe_configs([ConfigResource("TOPIC", topic)], config_filter="all")
-        return {name: entry["value"] for name, entry in found["topic"][topic].items()}
+        return {name: entry["value"] for name, entry in found["topic"][topic].items()} or None  # a refusal is empty
 
     def create_topic(self, topic: str, partitions: int, settings: Mapping[str, str]) -> None:
         with _translated(self._settings), suppress(errors.TopicAlreadyExistsError):
@@ -211,10 +242,10 @@ class KafkaPythonClient:
                         future.get()
             except errors.KafkaError:
                 if producer := vars(self).pop("_producer", None):  # it may be stuck on a sequence number
-                    producer.close(0)
+                    _discard(producer)
                 raise
 
     def close(self) -> None:
-        for part in ("_producer", "_lookup", "_admin"):
+        for part in ("_producer", "_lookup", "_stable_lookup", "_admin"):
             if part in vars(self):
                 getattr(self, part).close()
