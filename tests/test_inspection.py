@@ -56,6 +56,7 @@ def test_init_from_a_topic(project, topics):
 def test_check_passes_a_sound_config_and_stores_nothing(project):
     printed = job(project, events(100), events(100)[::3]).ok("check").out
     assert "events: ts = 1700006400 is read as epoch seconds" in printed
+    assert "tasks.t.feedback: ts = 1700006400 is read as epoch seconds" in printed
     assert "t: 34 of 34 labels have an event" in printed
     assert project.status()["sources"]["events"]["read"] == 0
 

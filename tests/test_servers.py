@@ -3,8 +3,10 @@
 import os
 import signal
 import subprocess
+import time
 
 import pytest
+from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
 from benchmarks import faults
 from tests.support.project import DAY, HOUR, T0, Project
@@ -159,6 +161,20 @@ def test_output_files_are_kept_for_their_retention_and_the_journal_for_ever(proj
     assert [path.name for path in project.run().folder.glob("out/*")] == ["journal.jsonl"]
 
 
+def test_output_files_say_before_when_their_rows_may_have_been_deleted(project):
+    def deleted_before(channel):
+        with project.session() as session:
+            return session.output.deleted_before(channel)
+
+    job(project, output={"path": "out", "retention": "10d"}).run()
+    assert deleted_before("labelled") is None
+    written = int(time.time()) - 11 * DAY
+    os.utime(project.folder / "out/labelled.jsonl", (written, written))
+    project.run().configure(output={"path": "out"}).wipe_redis()
+    assert deleted_before("labelled") == written * 10**6 + 1
+    assert deleted_before("queue") is None
+
+
 def test_workers_share_the_topics_are_restarted_and_leave_the_group_on_sigterm(project, topics):
     topics.send(topic := topics.create(4), events(0, 1000), key="id")
     project.configure(kafka={"bootstrap": topics.bootstrap, "session_timeout": "3s"}, events={"topic": topic})
@@ -228,6 +244,8 @@ def secured_broker(certificates, local_kafka):
             "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
             "sasl.enabled.mechanisms": "PLAIN",
             "listener.name.sasl_ssl.plain.sasl.jaas.config": login,
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "allow.everyone.if.no.acl.found": "true",
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": certificates / "both.pem",
         }
@@ -254,3 +272,25 @@ def test_kafka_with_sasl_and_tls(project, secured_broker, certificates, monkeypa
     assert code
     assert "uthentication" in refusal
     assert "s3cr3t" not in refusal
+
+
+@pytest.mark.parametrize("client", ["kafka-python", "confluent"])
+def test_topics_whose_settings_may_not_be_read_stop_nothing(project, secured_broker, client):
+    topics, _ = secured_broker
+    out = project.settings["name"]
+    topics.send(topic := topics.create(), events(0, 50))
+    job(project, {"topic": topic}, kafka={"bootstrap": topics.bootstrap, "client": client}, output={"topic": out}).run()
+
+    def allow(principal, operation, name):
+        return ACL(principal, "*", operation, ACLPermissionType.ALLOW, ResourcePattern(ResourceType.TOPIC, name))
+
+    rules = [
+        allow("User:ANONYMOUS", operation, name)
+        for operation in (ACLOperation.READ, ACLOperation.WRITE)
+        for name in (topic, f"{out}.journal")
+    ]
+    with topics.admin() as admin:
+        admin.create_acls([*rules, allow("User:other", ACLOperation.READ, f"{out}.dead")])
+    topics.send(topic, events(50, 60))
+    assert project.run().status()["sources"]["events"]["read"] == 60
+    assert f"warn  the settings of the output topic {out}.journal may not be read" in project.ok("check").out

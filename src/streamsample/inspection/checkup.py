@@ -18,7 +18,8 @@ from streamsample.pipeline.session import open_session
 from streamsample.records import times
 from streamsample.records.batch import Batch, compound
 from streamsample.records.decoder import Decoder
-from streamsample.records.values import number, shown
+from streamsample.records.fields import lookup
+from streamsample.records.values import loads, number, shown
 from streamsample.store.joins import stored_bytes
 from streamsample.store.server import refuse_unfit, server_facts
 from streamsample.transport.topics.client import Client, open_client
@@ -67,6 +68,8 @@ class Checkup:
                 yield WARN, "Redis has appendonly off: after a restart, workers must read again all that it lost"
             if facts.idle_nodes:
                 yield WARN, f"{facts.idle_nodes} of the cluster's primaries hold no shard; raise redis.shards"
+            for flaw in session.output.flaws():
+                yield FAIL if flaw.is_fatal else WARN, flaw.message
             lifecycle.verify(session)
 
     def source(self, decoder: Decoder) -> Findings:
@@ -90,7 +93,7 @@ class Checkup:
         self._tried[name] = Tried(batch, peek.is_whole)
         span = f"{times.iso(int(batch.times.min()))} to {times.iso(int(batch.times.max()))}"
         if own.time:
-            example = batch.column(own.time)[0]
+            example = lookup(loads(batch.payloads[0]), own.time)  # a batch of labels keeps no other fields
             yield OK, f"{name}: {own.time} = {shown(example)} is read as {times.unit(number(example))}; from {span}"
         if own is self._config.events and (repeats := len(batch) - len(set(batch.ids))) > len(batch) // 100:
             yield WARN, f"events: {repeats:,} of {len(batch):,} have the id of another, and would count as one with it"
@@ -151,8 +154,10 @@ class Checkup:
     def _retention(self, name: str, needed: int) -> Findings:
         for topic in dict.fromkeys([self._config.events.topic, self._config.feedbacks()[name].topic]):
             if topic and self.kafka:
-                kept = int(self.kafka.topic_settings(topic)["retention.ms"]) * 1000
-                if 0 <= kept < needed:
+                settings = self.kafka.topic_settings(topic)
+                if settings is None:
+                    yield WARN, f"{name}: the settings of {topic} may not be read, so its retention is unknown"
+                elif 0 <= (kept := int(settings["retention.ms"]) * 1000) < needed:
                     short = f"{times.span(kept)}, less than window + late ({times.span(needed)})"
                     yield WARN, f"{name}: {topic} keeps {short}; if Redis is lost, older open windows cannot be rebuilt"
                 else:

@@ -11,7 +11,7 @@ from streamsample.records.batch import Chunk
 from streamsample.transport.files.csv_rows import Columns, Scan
 from streamsample.transport.files.tables import read_rows
 from streamsample.transport.topics.client import Client, read_ranges
-from streamsample.transport.topics.source import existing_partitions
+from streamsample.transport.topics.source import existing_topic
 
 _MAX_BYTES = 100 * 2**20
 
@@ -35,8 +35,9 @@ def peek_file(path: Path, columns: Columns, limit: int) -> Peek:
 
 def peek_topic(client: Client, topic: str, limit: int) -> Peek:
     """Its newest records: the same share of each partition, so that they span about the same time."""
-    partitions = existing_partitions(client, topic)
-    firsts, ends = client.firsts(partitions), client.ends(partitions)
+    partitions = existing_topic(client, topic).partitions
+    firsts = client.firsts(partitions)
+    ends = client.stable_ends(partitions)
     share = min(1, limit / (sum(ends.values()) - sum(firsts.values()) or 1))
     starts = {p: ends[p] - round((ends[p] - firsts[p]) * share) for p in partitions}
     chunks, size = [], 0

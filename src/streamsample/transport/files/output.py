@@ -12,11 +12,13 @@ from typing import get_args
 
 from streamsample.config.sources import Outputs
 from streamsample.errors import InputError
-from streamsample.records import times
+from streamsample.labelling.journal import Expired
+from streamsample.records import rows, times
 from streamsample.records.rows import Channel
-from streamsample.transport.base import Bookmark
+from streamsample.transport.base import Bookmark, Flaw
 
 _JOURNAL_STEP_BYTES = 500_000
+_EXPIRED_PREFIX = b'{"type":"expired"'
 _SEGMENTS = 10  # per retention, which rows therefore outlive by a tenth at most
 
 
@@ -29,6 +31,8 @@ class FileOutput:
     def __init__(self, path: Path, settings: Outputs) -> None:
         self._path, self._settings = path, settings
         self._folder = path.parent if path.suffix == ".jsonl" else path
+        self._notes_read = Bookmark()
+        self._deleted_before: dict[str, int] = {}
 
     def _file(self, channel: Channel) -> Path:
         if self._path == self._folder:
@@ -56,26 +60,26 @@ class FileOutput:
         return os.path.relpath(self._file(channel))
 
     def write(self, channel: Channel, lines: bytes) -> None:
-        path, kept_for = self._file(channel), self._settings.kept_for(channel)
         with self._locked() as folder:
-            if (
-                kept_for
-                and path.exists()
-                and _written(path) * _SEGMENTS // kept_for < times.now() * _SEGMENTS // kept_for
-            ):
-                path.rename(f"{path}.{_written(path):016d}")
-            with path.open("a+b") as file:
-                size = file.seek(0, os.SEEK_END)
-                if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
-                    # A crash cut the last write short. It was never acknowledged, so its rows come again.
-                    with mmap.mmap(file.fileno(), 0) as content:
-                        whole = content.rfind(b"\n") + 1
-                    file.truncate(whole)
-                file.write(lines)
-                file.flush()
-                os.fsync(file.fileno())
-            if not size:
-                os.fsync(folder)
+            self._append(folder, channel, lines)
+
+    def _append(self, folder: int, channel: Channel, lines: bytes) -> None:
+        path = self._file(channel)
+        kept_for = self._settings.kept_for(channel)
+        if kept_for and path.exists() and _written(path) * _SEGMENTS // kept_for < times.now() * _SEGMENTS // kept_for:
+            path.rename(f"{path}.{_written(path):016d}")
+        with path.open("a+b") as file:
+            size = file.seek(0, os.SEEK_END)
+            if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+                # A crash cut the last write short. It was never acknowledged, so its rows come again.
+                with mmap.mmap(file.fileno(), 0) as content:
+                    whole = content.rfind(b"\n") + 1
+                file.truncate(whole)
+            file.write(lines)
+            file.flush()
+            os.fsync(file.fileno())
+        if not size:
+            os.fsync(folder)
 
     def read(self, channel: Channel, bookmark: Bookmark | None = None) -> Iterator[bytes]:
         bookmark = Bookmark() if bookmark is None else bookmark
@@ -106,12 +110,24 @@ class FileOutput:
             lines = [line for line in file.readlines(_JOURNAL_STEP_BYTES) if line.endswith(b"\n")]
         return lines, (stop := offset + sum(map(len, lines))), stop >= size or not lines
 
+    def deleted_before(self, channel: Channel) -> int | None:
+        notes = (row for row in self.read("journal", self._notes_read) if row.startswith(_EXPIRED_PREFIX))
+        for note in rows.decoded(notes, Expired):
+            self._deleted_before[note.id] = max(note.before, self._deleted_before.get(note.id, 0))
+        return self._deleted_before.get(channel)
+
+    def flaws(self) -> list[Flaw]:
+        """Files have no settings but the config's."""
+        return []
+
     def expire(self) -> None:
-        with self._locked():
+        """Each deletion is first noted in the journal, for `deleted_before`."""
+        with self._locked() as folder:
             for channel in get_args(Channel):
                 if kept_for := self._settings.kept_for(channel):
                     for path in self._files(channel):
-                        if _written(path) < times.now() - kept_for:
+                        if (written := _written(path)) < times.now() - kept_for:
+                            self._append(folder, "journal", rows.lines([Expired(channel, written + 1)]))
                             path.unlink()
 
     def close(self) -> None:
