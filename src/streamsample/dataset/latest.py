@@ -1,4 +1,4 @@
-"""The label that stands for each event, from the output's rows in any order and with repeats."""
+"""The label that stands for each event, from the journal, and the output's rows in any order and with repeats."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -11,10 +11,20 @@ from streamsample.dataset.point_in_time import as_of
 from streamsample.dataset.spool import Spool
 from streamsample.joining.rules import Rules
 from streamsample.labelling.functions import Pattern, Weighing
+from streamsample.labelling.journal import Answer, JournalEntry, Pick
 from streamsample.labelling.votes import reconsidered
 from streamsample.pipeline.results import open_desk, written
 from streamsample.pipeline.session import Session
-from streamsample.records.rows import ANSWER, DEFAULTED, FUNCTION, WITHDRAWN, LabelledRow, decoded, keep_latest
+from streamsample.records.rows import (
+    ANSWER,
+    DEFAULTED,
+    FUNCTION,
+    WITHDRAWN,
+    LabelledRow,
+    decoded,
+    keep_latest,
+    withdrawn,
+)
 
 
 class Latest:
@@ -62,6 +72,26 @@ class Latest:
             if row.source == FUNCTION and self._then(row):
                 self._patterns[self._pattern(row)] += 1
             yield row
+        for row in self._journalled_answers() if ANSWER in self._sources else ():
+            keep_latest(self._answers, row.id, row)
+
+    def _journalled_answers(self) -> Iterator[LabelledRow]:
+        """The latest row of each answered item, made from the journal, which outlives the labelled rows."""
+        answers: dict[str, Answer] = {}
+        rows: dict[str, LabelledRow] = {}
+        probabilities: dict[str, float | None] = {}
+        for entry in decoded(self._session.output.read("journal"), JournalEntry):
+            if isinstance(entry, Pick) and entry.item.task == self._name:
+                probabilities.setdefault(entry.id, entry.item.probability)
+            elif isinstance(entry, Answer) and entry.item.task == self._name:
+                known = answers.get(entry.id) or replace(entry, votes=entry.votes[:-1])
+                answer = answers[entry.id] = entry.after(known)
+                if row := answer.row():
+                    rows[entry.id] = row
+                elif undone := known.row():
+                    rows[entry.id] = replace(withdrawn(undone), revision=len(answer.votes), votes=answer.votes)
+        for row in rows.values():  # a flagged item gets its probability when its round picks it
+            yield replace(row, probability=row.probability or probabilities.get(row.id))
 
     def _standing(self, rows: Iterable[LabelledRow]) -> dict[str, LabelledRow]:
         """By source."""
