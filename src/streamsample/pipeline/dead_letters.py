@@ -45,7 +45,7 @@ def replay(session: Session, mended: Path | None = None) -> tuple[int, list[str]
 def _by_reader(session: Session) -> Iterator[tuple[Reader, list[DeadLetter]]]:
     """The letters that some stage has yet to take, in order, less what has been added to `drop` since."""
     letters = {letter.id: letter for letter in decoded(written(session, "dead"), DeadLetter)}
-    ordered = sorted(letters.values(), key=lambda letter: (letter.partition, letter.offset))
+    ordered = sorted(letters.values(), key=lambda letter: (letter.partition, _offset(letter)))
     for reader in assemble(session).readers:
         ids = [letter.id for letter in ordered if letter.source == reader.decoder.name]
         owed = set().union(*(track.owed(ids) for track in reader.tracks))
@@ -73,8 +73,13 @@ def _record(letter: DeadLetter) -> bytes | None:
     return letter.record.encode() if isinstance(letter.record, str) else msgspec.json.encode(letter.record)
 
 
+def _offset(letter: DeadLetter) -> int:
+    """The offset with its topic's epoch, which only the letter's id has."""
+    return int(letter.id.rpartition(":")[2])
+
+
 def _chunk(reader: Reader, letters: Sequence[DeadLetter]) -> Chunk:
-    offsets = [letter.offset for letter in letters]
+    offsets = list(map(_offset, letters))
     arrivals = np.array([times.from_iso(letter.arrival) for letter in letters])
     rows = None if reader.decoder.reading.topic else np.array(offsets)
     values = list(map(_record, letters))

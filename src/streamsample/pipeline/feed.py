@@ -12,14 +12,16 @@ from msgspec.structs import replace
 
 from streamsample.errors import GapError, ServerError, StaleCommitError
 from streamsample.joining import clocks
-from streamsample.joining.clocks import NEVER, Position
+from streamsample.joining.clocks import FOREVER, NEVER, Position
 from streamsample.pipeline.stages import Reader
 from streamsample.records import times
 from streamsample.records.batch import Chunk
 from streamsample.records.decoder import NO_TIME, OversizedError
+from streamsample.records.offsets import broker_offset, epoch_start
 from streamsample.records.values import Ints
 from streamsample.store.positions import Track, read_tracks
 from streamsample.store.shards import Commit, Shard, Store
+from streamsample.store.topics import keep_ends
 from streamsample.transport.base import Partition, Source
 
 log = logging.getLogger(__name__)
@@ -51,7 +53,8 @@ class Feed:
             self._readers[reader.stream].append(reader)
         self._tracks = {stream: [t for r in own for t in r.tracks] for stream, own in self._readers.items()}
         self._known: dict[Partition, dict[Track, Position]] = {}  # of owned partitions: as last committed
-        self._ends: Mapping[Partition, int] = {}
+        self._ends: Mapping[Partition, int] = {}  # of what can be read, so short of any open transaction
+        self._has_topics = any(reader.decoder.reading.topic for reader in readers)
         self._newest: Mapping[Track, int] = {}
         self._checkpoints: dict[Partition, Checkpoint] = {}
         self._waiting_since: dict[Partition, float] = {}
@@ -92,7 +95,10 @@ class Feed:
         # From the time before: a producer's batches for other partitions may still have been in flight.
         newest, wall, stored = self._newest, times.now(), self.stored()
         self._newest = {track: clocks.newest(own.values()) for track, own in stored.items()}
-        self._ends = ends = self.source.ends()
+        ends = self.source.ends()  # with open transactions, whose records are still on their way
+        self._ends = {**ends, **self.source.open_transactions()}
+        if self._has_topics:
+            keep_ends(self._store, self._ends)
         self._register(stored)
         owned = {p: at for p, at in self.source.positions().items() if at is not None and p in self._known}
         self._checkpoints = {p: checkpoint for p, checkpoint in self._checkpoints.items() if p in owned}
@@ -102,10 +108,25 @@ class Feed:
             if offset >= checkpoint.end:
                 self._checkpoints[partition] = latest
             self._refresh(partition, offset, checkpoint)
+            if partition.number == 0 and partition in ends:
+                self._refresh_vanished(partition.stream, stored, Checkpoint(epoch_start(offset), wall, newest))
         self.source.acknowledge(owned)
 
     def stored(self) -> dict[Track, dict[int, Position]]:
         return read_tracks(track for tracks in self._tracks.values() for track in tracks)
+
+    def unblocked(self) -> list[list[Position]]:
+        """Each track's positions, less those that have been read up to an open transaction."""
+        blocked = self.source.open_transactions()
+        return [
+            [
+                position
+                for number, position in positions.items()
+                if position.offset is None or position.offset < blocked.get(Partition(stream, number), FOREVER)
+            ]
+            for stream, tracks in self._tracks.items()
+            for positions in read_tracks(tracks).values()
+        ]
 
     def stalled_for(self) -> float:
         """Seconds out of the group, or for which a partition has had records and leave to read them but given none."""
@@ -131,7 +152,7 @@ class Feed:
         """Go to the lowest stored position; tracks that are further on skip what they have had."""
         self._known.pop(partition, None)
         if partition not in self._ends:
-            self._ends = {partition: 0, **self.source.ends()}
+            self._ends = {partition: 0, **self.source.ends(), **self.source.open_transactions()}
         self._register(self.stored())
         known = {track: at[partition.number] for track, at in read_tracks(self._tracks[partition.stream]).items()}
         offsets = [position.offset for position in known.values()]
@@ -219,7 +240,7 @@ class Feed:
     ) -> Moves:
         known, lag = self._known[partition], max(0, self._ends.get(partition, 0) - chunk.stop)
         after = {
-            old: replace(old.arrived_at(chunk.start), offset=chunk.stop, lag=lag).having_seen(moments, first_labels)
+            old: replace(_arrived(old, chunk.start), offset=chunk.stop, lag=lag).having_seen(moments, first_labels)
             for old in {known[track] for track in due}  # mostly one
         }
         return {track: after[known[track]] for track in due}
@@ -227,7 +248,7 @@ class Feed:
     def _refresh(self, partition: Partition, offset: int, checkpoint: Checkpoint) -> None:
         moved, lag = {}, max(0, self._ends.get(partition, 0) - offset)
         for track, old in self._known[partition].items():
-            new = replace(old.arrived_at(offset), lag=lag)
+            new = replace(_arrived(old, offset), lag=lag)
             if offset >= checkpoint.end:
                 clock = max(old.clock, checkpoint.newest.get(track, NEVER))
                 new = replace(new.with_gaps_ended(checkpoint.wall), clock=clock, confirmed=checkpoint.wall)
@@ -237,6 +258,18 @@ class Feed:
             self._move({partition: moved}, _Commits(needs_room=False))
         except StaleCommitError:
             self.start_over(partition)
+
+    def _refresh_vanished(
+        self, stream: str, stored: Mapping[Track, Mapping[int, Position]], checkpoint: Checkpoint
+    ) -> None:
+        """Treats the partitions that a recreated topic no longer has as empty, or they would hold its watermark."""
+        tracks = self._tracks[stream]
+        for number in {number for track in tracks for number in stored[track]} if checkpoint.end else ():
+            partition = Partition(stream, number)
+            known = {track: stored[track][number] for track in tracks if number in stored[track]}
+            if partition not in self._ends and all((at.offset or 0) <= checkpoint.end for at in known.values()):
+                self._known[partition] = known
+                self._refresh(partition, checkpoint.end, checkpoint)
 
     def _move(self, moved: Mapping[Partition, Moves], commits: "_Commits") -> None:
         for partition, own in moved.items():
@@ -248,6 +281,15 @@ class Feed:
                 commits[shard].apply()
         for partition, own in moved.items():
             self._known[partition].update(own)
+
+
+def _arrived(position: Position, offset: int) -> Position:
+    """The position when reading goes on from `offset`. A later epoch follows a gap of unknown size."""
+    if position.offset is None:
+        return replace(position.arrived_at(broker_offset(offset)), offset=offset)
+    if position.offset < epoch_start(offset):
+        position = replace(position.with_gap(), offset=epoch_start(offset))
+    return position.arrived_at(offset)
 
 
 class _Commits(dict[Shard, Commit]):
