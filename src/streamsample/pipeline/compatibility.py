@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from streamsample.config.pipeline import Config
 from streamsample.errors import ConfigError
-from streamsample.records.times import span
+from streamsample.records.times import now, span
 from streamsample.records.values import shown
 from streamsample.store.shards import Commit, Store
 
@@ -75,11 +75,20 @@ def check(config: Config, store: Store, with_parts: bool = True) -> None:
             )
 
 
-def record(config: Config, store: Store) -> None:
+def record(config: Config, store: Store) -> int:
+    """Stores the config's fingerprint. Returns the new value of `recorded_at`."""
     current = {terms.owner: _encoded(terms) for terms in _terms(config)}
+    moment = max(now(), recorded_at(store) + 1)
     commit = Commit(store.home)
     commit.put(store.home.key("terms"), {"format": FORMAT, **current})
+    commit.call("ZADD", store.home.key("recorded"), "GT", moment, "terms")
     commit.apply()
+    return moment
+
+
+def recorded_at(store: Store) -> int:
+    """When a fingerprint was last stored. It goes down only if Redis loses writes."""
+    return int(store.client.zscore(store.home.key("recorded"), "terms") or 0)
 
 
 def _only_adds_classes(key: str, old: dict[str, Any], new: dict[str, Any]) -> bool:

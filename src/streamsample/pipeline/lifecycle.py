@@ -1,45 +1,108 @@
 """A pipeline's first start, its rebuilding after Redis was wiped, and the reset of one part."""
 
-from itertools import islice
+import logging
+from typing import NamedTuple
 
-from streamsample.errors import ConfigError, WipedError
-from streamsample.labelling.journal import JournalEntry, Reset, Start
+from streamsample.errors import ConfigError, ServerError, WipedError
+from streamsample.labelling.journal import Reset, Start
 from streamsample.pipeline import compatibility
+from streamsample.pipeline.group import note_new_store
+from streamsample.pipeline.history import History, generations_in_rows, read_history
 from streamsample.pipeline.session import Session
 from streamsample.records import times
-from streamsample.records.rows import decoded, lines
+from streamsample.records.rows import lines
 from streamsample.store import outbox, workers
 from streamsample.store.server import refuse_unfit, server_facts
 from streamsample.store.shards import Commit, Store
+
+log = logging.getLogger(__name__)
+
+
+class Prepared(NamedTuple):
+    history: History
+    recorded_at: int  # when the config's fingerprint was stored
 
 
 def verify(session: Session) -> None:
     """Fails unless the stored state is there, if it should be, and fits the config."""
     compatibility.check(session.config, session.store)
     # Asked twice, since another worker may be making its first start.
-    if not _is_founded(session.store) and _history(session) and not _is_founded(session.store):
+    if not _is_founded(session.store) and read_history(session).has_run and not _is_founded(session.store):
         raise WipedError(session.config.name)
 
 
-def prepare(session: Session, rebuild: bool = False) -> None:
-    """What comes before any reading."""
+def prepare(session: Session, rebuild: bool = False) -> Prepared:
+    """Checks the servers, the output and the stored state before any reading, and initialises what is missing."""
     store = session.store
     refuse_unfit(server_facts(store))
-    if rebuild:
-        compatibility.check(session.config, store)
-    else:
-        verify(session)
-    compatibility.record(session.config, store)
-    if _is_founded(store) and store.client.hexists(store.home.key("terms"), "journalled"):
-        return
-    history, commit = _history(session), Commit(store.home)
-    commit.put(store.home.key("generations"), {e.id: e.generation for e in history if isinstance(e, Reset)})
+    compatibility.check(session.config, store)
+    for flaw in session.output.flaws():
+        if flaw.is_fatal:
+            raise ConfigError(flaw.message)
+        log.warning("%s", flaw.message)
+    history = read_history(session)  # first, since a first start initialises Redis before it writes to the journal
+    is_founded = _is_founded(store)
+    if is_founded:
+        _refuse_lost_resets(session, history)
+    elif history.has_run and not rebuild:
+        raise WipedError(session.config.name)
+    recorded_at = compatibility.record(session.config, store)
+    if not is_founded:
+        _found(session, history)
+    _complete_journal(session, history)
+    return Prepared(history, recorded_at)
+
+
+def stored_generations(store: Store) -> dict[str, int]:
+    """The generation of each sample and task that has been reset."""
+    stored = store.client.hgetall(store.home.key("generations"))
+    return {owner.decode(): int(generation) for owner, generation in stored.items()}
+
+
+def resets_lost_by_shards(store: Store) -> list[str]:
+    """The samples and tasks whose latest reset only some shards know of, as after the failover of a cluster's node."""
+    home, *others = (store.client.hgetall(shard.key("resets")) for shard in store.shards)
+    return sorted({owner.decode() for other in others for owner, _ in home.items() ^ other.items()})
+
+
+def _refuse_lost_resets(session: Session, history: History) -> None:
+    """Redis has gone back to before such a reset, and the rows that it would go on to make count as void."""
+    config = session.config
+    stored = stored_generations(session.store)
+    lost = {owner for owner, generation in history.generations.items() if generation > stored.get(owner, 0)}
+    lost.update(resets_lost_by_shards(session.store))
+    for kind, names in (("task", config.tasks), ("sample", config.samples)):
+        for name in names:
+            if f"{kind}:{name}" in lost:
+                raise ServerError(f"Redis has lost a reset; run `streamsample reset {kind} {name}` again")
+
+
+def _found(session: Session, history: History) -> None:
+    """Initialises the shards, for a first start or a rebuild."""
+    store = session.store
+    generations = stored_generations(store)
+    if history.has_run:
+        session.output.write("journal", lines([Start(session.config.name, is_rebuild=True)]))
+        in_rows = {} if history.has_start else generations_in_rows(session)
+        for owner, generation in (*history.generations.items(), *in_rows.items()):
+            generations[owner] = max(generation, generations.get(owner, 0))
+    commit = Commit(store.home)
+    commit.put(store.home.key("generations"), generations)
     commit.apply()
+    note_new_store(store, is_rebuild=history.has_run)
     for shard in store.shards:
+        store.client.unlink(shard.key("resets"))
         shard.found()
-    if not history:
-        session.output.write("journal", lines([Start(session.config.name)]))
-    store.home.set_field(store.home.key("terms"), "journalled", 1)
+
+
+def _complete_journal(session: Session, history: History) -> None:
+    """Writes what a rebuild would need and the journal lacks, because it is new or has lost entries."""
+    entries: list[Start | Reset] = [] if history.has_run else [Start(session.config.name)]
+    for owner, generation in stored_generations(session.store).items():
+        if generation > history.generations.get(owner, 0):
+            entries.append(Reset(owner, generation))
+    if entries:
+        session.output.write("journal", lines(entries))
 
 
 def reset(session: Session, kind: str, name: str) -> list[str]:
@@ -76,6 +139,9 @@ def reset(session: Session, kind: str, name: str) -> list[str]:
     session.output.write("journal", lines(Reset(owner, generation) for owner in owners))
     for key in stored:
         store.client.unlink(key)
+    for shard in store.shards:
+        for owner in owners:
+            shard.set_field(shard.key("resets"), owner, generation)
     commit = Commit(store.home)
     commit.put(store.home.key("generations"), dict.fromkeys(owners, generation))
     commit.call("HDEL", terms, "resetting", *owners, *prefixes)
@@ -89,11 +155,3 @@ def _keys(store: Store, pattern: str) -> list[bytes]:
 
 def _is_founded(store: Store) -> bool:
     return all(shard.is_founded() for shard in store.shards)
-
-
-def _history(session: Session) -> list[Start | Reset]:
-    history = [e for e in decoded(session.output.read("journal"), JournalEntry) if isinstance(e, Start | Reset)]
-    for other in islice((e.id for e in history if isinstance(e, Start) and e.id != session.config.name), 1):
-        where = session.output.describe("labelled")
-        raise ConfigError(f'the output {where} belongs to the pipeline "{other}"; give this one an output of its own')
-    return history

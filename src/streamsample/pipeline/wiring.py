@@ -1,5 +1,6 @@
 """Builds a pipeline's parts from its config."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -7,7 +8,11 @@ from functools import partial
 
 from streamsample.pipeline import lifecycle, reading
 from streamsample.pipeline.desk import Desk
+from streamsample.pipeline.epochs import open_epoch
 from streamsample.pipeline.feed import Feed
+from streamsample.pipeline.group import ConsumerGroup
+from streamsample.pipeline.guard import StateGuard
+from streamsample.pipeline.history import History
 from streamsample.pipeline.samples import StoredSample
 from streamsample.pipeline.scoring import Scoring
 from streamsample.pipeline.session import Session
@@ -19,10 +24,10 @@ from streamsample.pipeline.worker import Worker
 from streamsample.records.breaker import Breaker
 from streamsample.records.decoder import Decoder
 from streamsample.sampling.design import Design
-from streamsample.store.positions import update_tails
+from streamsample.store.positions import Track, update_tails
 from streamsample.transport.base import Source
 from streamsample.transport.files.source import FileSource, Table
-from streamsample.transport.topics.source import KafkaSource
+from streamsample.transport.topics.source import Epoch, KafkaSource
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,22 +72,31 @@ def _reader(decoder: Decoder, stages: list[Stage]) -> Reader:
 def open_worker(
     session: Session, complete_until: int | None = None, rebuild: bool = False, skip_gaps: bool = False
 ) -> Iterator[Worker]:
-    lifecycle.prepare(session, rebuild)
+    history, recorded_at = lifecycle.prepare(session, rebuild)
+    checks = [StateGuard(session.store, recorded_at).check]
     parts = assemble(session, complete_until)
     for desk in parts.desks:
         desk.follow_journal()  # before any event is scored, so that no served round is drawn again
     with ExitStack() as stack:
         feeds = []
-        for has_topic, open_source in ((False, _file_source), (True, _kafka_source)):
-            if readers := [reader for reader in parts.readers if bool(reader.decoder.reading.topic) == has_topic]:
-                source = stack.enter_context(closing(open_source(session, readers)))
-                feeds.append(Feed(session.store, source, readers, skip_gaps))
-        yield Worker(session, feeds, parts.settlers, parts.desks, parts.scorers)
+        if readers := [reader for reader in parts.readers if not reader.decoder.reading.topic]:
+            source = stack.enter_context(closing(_file_source(session, readers)))
+            feeds.append(Feed(session.store, source, readers, skip_gaps))
+        if readers := [reader for reader in parts.readers if reader.decoder.reading.topic]:
+            assert session.kafka
+            epochs = _epochs(session, history, readers)
+            group = ConsumerGroup(session, history)
+            checks.append(group.check)
+            source = stack.enter_context(closing(KafkaSource(session.kafka, group.membership, epochs)))
+            feeds.append(Feed(session.store, source, readers, skip_gaps))
+        yield Worker(session, feeds, parts.settlers, parts.desks, parts.scorers, checks)
 
 
-def _kafka_source(session: Session, readers: list[Reader]) -> Source:
-    assert session.kafka
-    return KafkaSource(session.kafka, f"streamsample.{session.config.name}", {reader.stream for reader in readers})
+def _epochs(session: Session, history: History, readers: list[Reader]) -> dict[str, Epoch]:
+    tracks: dict[str, list[Track]] = defaultdict(list)
+    for reader in readers:
+        tracks[reader.stream] += reader.tracks
+    return {topic: open_epoch(session, history, topic, tracks[topic]) for topic in tracks}
 
 
 def _file_source(session: Session, readers: list[Reader]) -> Source:
