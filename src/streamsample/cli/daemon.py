@@ -6,47 +6,102 @@ import os
 import signal
 import sys
 import threading
+import time
 from argparse import Namespace
-from contextlib import nullcontext
+from contextlib import ExitStack
 from multiprocessing.process import BaseProcess
 
 from streamsample.cli.running import guarded, load_config, on_signal
 from streamsample.config.base import read_instant
+from streamsample.errors import ReopenError, UnavailableError
 from streamsample.pipeline.session import Session, open_session
 from streamsample.pipeline.wiring import open_worker
+from streamsample.store.connection import redis_errors
 
 log = logging.getLogger(__name__)
+_FIRST_PAUSE_S = 0.5
+_LONGEST_PAUSE_S = 30.0
+_STEADY_S = 60.0  # a worker that has run for so long is next restarted after the first pause again
 
 
 def work(session: Session, args: Namespace, number: int = 0) -> None:
+    """Runs one worker, and opens it afresh whenever what it learned at its start no longer holds."""
     complete_until = read_instant("--complete-until", args.complete_until)
-    with open_worker(session, complete_until, args.rebuild, args.skip_gaps) as worker:
-        on_signal(worker.stop.set)
-        if session.config.monitoring.listen:
-            from streamsample.monitoring.endpoints import serving
-        with serving(session, worker, number) if session.config.monitoring.listen else nullcontext():
-            worker.run(args.once)
+    stop = threading.Event()
+    is_first = True
+    while not stop.is_set():
+        with ExitStack() as stack:
+            try:
+                with redis_errors():
+                    opened = open_worker(session, complete_until, args.rebuild and is_first, args.skip_gaps)
+                    worker = stack.enter_context(opened)
+            except UnavailableError as error:
+                if is_first:
+                    raise
+                log.warning("waiting: %s", error)
+                stop.wait(_FIRST_PAUSE_S)
+                continue
+            is_first = False
+            worker.stop = stop
+            on_signal(stop.set)
+            if session.config.monitoring.listen:
+                from streamsample.monitoring.endpoints import serving
+
+                stack.enter_context(serving(session, worker, number))
+            try:
+                worker.run(args.once)
+            except ReopenError as reason:
+                log.warning("%s; starting afresh", reason)
+            else:
+                return
+
+
+class _Child:
+    """One worker's process, which is started again after a pause that doubles with each early end."""
+
+    def __init__(self, args: Namespace, number: int) -> None:
+        self._args = args
+        self._number = number
+        self._pause = _FIRST_PAUSE_S
+        self._started = time.monotonic()
+        self._restart_at: float | None = None
+        self.process = _start(args, number)
+
+    def restart_when_due(self) -> None:
+        now = time.monotonic()
+        if self._restart_at is None:
+            if now - self._started > _STEADY_S:
+                self._pause = _FIRST_PAUSE_S
+            code = self.process.exitcode
+            log.warning("worker %d ended with code %d; starting it again in %g s", self._number, code, self._pause)
+            self._restart_at = now + self._pause
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE_S)
+        elif now >= self._restart_at:
+            self._restart_at = None
+            self._started = now
+            self.process = _start(self._args, self._number)
 
 
 def supervise(args: Namespace) -> int:
     """A worker that is killed, or finds a server down at its start, is started again. Any other error ends all."""
-    stop, code = threading.Event(), 0
+    stop = threading.Event()
+    code = 0
     on_signal(stop.set)
-    running = {number: _start(args, number) for number in range(args.workers)}
-    while running and not stop.wait(0.2):
-        for number, process in list(running.items()):
-            if process.exitcode == 0:
-                del running[number]
-            elif process.exitcode and (process.exitcode < 0 or process.exitcode == os.EX_TEMPFAIL):
-                log.warning("worker %d ended with code %d; starting it again", number, process.exitcode)
-                running[number] = _start(args, number)
-            elif process.exitcode:
-                code = process.exitcode
+    children = [_Child(args, number) for number in range(args.workers)]
+    while children and not stop.wait(0.2):
+        for child in list(children):
+            exit_code = child.process.exitcode
+            if exit_code == 0:
+                children.remove(child)
+            elif exit_code and (exit_code < 0 or exit_code == os.EX_TEMPFAIL):
+                child.restart_when_due()
+            elif exit_code:
+                code = exit_code
                 stop.set()
-    for process in running.values():
-        process.terminate()
-    for process in running.values():
-        process.join()
+    for child in children:
+        child.process.terminate()
+    for child in children:
+        child.process.join()
     return code
 
 

@@ -7,12 +7,13 @@ from streamsample.records import times
 
 
 def stalled_for(worker: Worker) -> float:
-    """Seconds since the loop last turned, or since a partition with records last gave any."""
-    return max(time.monotonic() - worker.last_turn, *(feed.stalled_for() for feed in worker.feeds))
+    """Seconds since the loop last turned, a partition with records last gave any, or a wait became needless."""
+    since = worker.stuck_since or worker.last_turn
+    return max(time.monotonic() - since, *(feed.stalled_for() for feed in worker.feeds))
 
 
 def why_not_alive(worker: Worker, stall_after: int) -> str | None:
-    """What a restart might mend. A worker that is waiting for a server is alive."""
+    """What a restart might mend. A worker that waits for a server is alive, unless a new worker would not wait."""
     stalled = round(stalled_for(worker) * times.SECOND)
     return f"no progress for {times.span(stalled)}" if stalled > stall_after else None
 

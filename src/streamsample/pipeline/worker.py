@@ -20,7 +20,7 @@ from streamsample.pipeline.settling import Settler
 from streamsample.pipeline.status import status, take_reading
 from streamsample.records import times
 from streamsample.store import charts, outbox, workers
-from streamsample.store.connection import redis_errors
+from streamsample.store.connection import redis_errors, takes_writes
 from streamsample.store.shards import Commit
 from streamsample.transport.base import Partition
 
@@ -38,7 +38,10 @@ class Worker:
         settlers: Sequence[Settler],
         desks: Sequence[Desk],
         scorers: Sequence[Scoring],
+        checks: Sequence[Callable[[], None]] = (),
     ) -> None:
+        """`checks` are called before each step that changes state, and raise if the worker must not go on."""
+        self._checks = checks
         self._config, self._store, self._output = session.config, session.store, session.output
         self.feeds, self._settlers, self._desks, self._scorers = feeds, settlers, desks, scorers
         self._only_files = not any(reading.topic for reading in self._config.readings().values())
@@ -53,6 +56,7 @@ class Worker:
         self.stop = threading.Event()
         self.trouble: UnavailableError | None = None
         self.last_turn = time.monotonic()
+        self.stuck_since: float | None = None  # waiting for a Redis that takes writes on new connections
 
     def run(self, once: bool = False) -> None:
         """Until `stop` is set or, with `once` or on files alone, until everything there was has been handled."""
@@ -70,17 +74,20 @@ class Worker:
                 workers.leave(self._store, self._name)
 
     def _turn(self, ends: bool) -> bool:
+        self._check()
         pace = self._pacing()
         has_read = _any_of_all(feed.step(pace) for feed in self.feeds)
         is_tick = time.monotonic() >= self._next_tick or (self._only_files and not has_read)
         if is_tick:
             self._tick()
         is_done = is_tick and ends and self._has_read_everything()
+        self._check()
         self._is_behind = self._keep_up()
         for scoring in self._scorers if is_done or (is_tick and not has_read) else ():
             scoring.catch_up()
         if time.monotonic() >= self._next_chores:
             self._chores()
+        self.stuck_since = None
         if self.trouble and (not isinstance(self.trouble, FullError) or self._has_room()):
             log.info("going on")
             self.trouble = None
@@ -90,6 +97,10 @@ class Worker:
         if self._only_files and not has_read:
             time.sleep(TICK_S if self.trouble else 0.005)  # Redis is full, or another process holds a lease
         return False
+
+    def _check(self) -> None:
+        for check in self._checks:
+            check()
 
     def _wait_out(self, error: UnavailableError) -> None:
         """Whatever was under way is read again from the stored positions, so nothing is lost or doubled."""
@@ -101,6 +112,9 @@ class Worker:
         for feed in self.feeds:
             with suppress(UnavailableError):
                 feed.idle()
+        is_redis = str(error).startswith("Redis") and not isinstance(error, FullError)
+        is_stuck = is_redis and takes_writes(self._config)
+        self.stuck_since = (self.stuck_since or time.monotonic()) if is_stuck else None
         self.stop.wait(TICK_S)
 
     def _has_room(self) -> bool:
@@ -151,8 +165,8 @@ class Worker:
         return [list(stored.values()) for feed in self.feeds for stored in feed.stored().values()]
 
     def _has_read_everything(self) -> bool:
-        tracks = self._positions()
-        confirmed = min(map(clocks.confirmed, tracks))
+        tracks = [track for feed in self.feeds for track in feed.unblocked() if track]
+        confirmed = min(map(clocks.confirmed, tracks), default=clocks.FOREVER)
         if confirmed < self._started:
             return False
         self._caught_up = self._caught_up or times.now()

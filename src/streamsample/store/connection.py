@@ -1,7 +1,7 @@
 """Reaches Redis, standalone or Cluster, and tells its passing troubles from its refusals."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import redis
@@ -50,6 +50,15 @@ def connect(config: Config) -> Iterator[Store]:
         yield Store(stack.enter_context(client), config.name, config.redis.shards)
 
 
+def takes_writes(config: Config) -> bool:
+    """Whether every shard takes writes on a new connection, as it would from a worker that had been restarted."""
+    with suppress(ServerError), connect(config) as store:
+        for shard in store.shards:
+            shard.run("call", [shard.key("probe")], ["DEL", 0])
+        return True
+    return False
+
+
 def _client(settings: Redis) -> Any:
     url = revealed(settings.url) or ""
     given = {
@@ -62,7 +71,8 @@ def _client(settings: Redis) -> Any:
     options: dict[str, Any] = {name: value for name, value in given.items() if value}
     # One retry mends a connection that was closed while idle. Longer troubles are the worker's to wait out.
     options |= {"protocol": 2, "socket_timeout": 10, "socket_connect_timeout": 5, "retry": Retry(NoBackoff(), 1)}
-    client = redis.Redis.from_url(url, **options)
+    # After a failover, open connections stay with the former primary. A retry connects again, to the new one.
+    client = redis.Redis.from_url(url, **options, retry_on_error=[errors.ReadOnlyError, errors.MasterDownError])
     if not client.info("cluster").get("cluster_enabled"):
         return client
     client.close()
