@@ -180,17 +180,18 @@ def test_a_second_copy_with_another_redis_takes_no_partitions(project, topics, s
     topics.pour(topic := topics.create(4), events(0, 100))
     project.configure(events=SOURCE | {"topic": topic})
     copy = second_copy()
+    group = f"streamsample.{project.settings['name']}"
     with project.spawn("run") as first:
         wait_for(lambda: event_source(project)["read"] == 100)
         with copy.spawn("run") as second:
             wait_for(lambda: event_source(copy)["read"])
             topics.pour(topic, events(100, 200))
             wait_for(lambda: event_source(project)["read"] == event_source(copy)["read"] == 200, 15)
+            wait_for(lambda: topics.committed(group) == 200, 15)
             for worker in (first, second):
                 worker.terminate()
                 worker.wait(20)
 
-    group = f"streamsample.{project.settings['name']}"
     topics.pour(topic, events(200, 300))
     for rebuilt, committed in ((copy, 200), (project, 300)):
         rebuilt.wipe_redis()
