@@ -19,6 +19,7 @@ from streamsample.config.servers import read_address
 from streamsample.pipeline import compatibility, lifecycle, results
 from streamsample.pipeline.advice import advised_status
 from streamsample.pipeline.answers import take_answers
+from streamsample.pipeline.epochs import look_up_ends
 from streamsample.pipeline.session import Session, open_session
 from streamsample.transport.files.writing import write_lines, write_table
 
@@ -68,6 +69,7 @@ def run(args: Namespace) -> int:
 
 def status(args: Namespace) -> int:
     with verified(args) as session:
+        look_up_ends(session)
         found = advised_status(session.config, session.store)
     print(json.dumps(found, indent=2) if args.json else render_status(found))
     return 0

@@ -152,10 +152,11 @@ def _same_word(vote: Vote, other: Vote) -> bool:
     return is_same_person and (vote.action, vote.label) == (other.action, other.label)
 
 
-class Start(Struct, tag="start"):
-    """A pipeline, named by `id`, has begun. If Redis later has no state for it, that state was lost."""
+class Start(Struct, tag="start", omit_defaults=True):
+    """A pipeline, named by `id`, has begun or been rebuilt. If Redis later has no state for it, that state was lost."""
 
     id: str
+    is_rebuild: bool = False
 
 
 class Reset(Struct, tag="reset"):
@@ -163,4 +164,25 @@ class Reset(Struct, tag="reset"):
     generation: int
 
 
-JournalEntry = Pick | Answer | Start | Reset
+class TopicEpoch(Struct, tag="topic"):
+    """The source topic named `id` has this `topic_id`, and `number` topics of that name were read before it."""
+
+    id: str
+    topic_id: str | None
+    number: int
+
+
+class SeparateGroup(Struct, tag="group"):
+    """The pipeline reads in the consumer group `id`, since another copy of it has the usual one."""
+
+    id: str
+
+
+class Expired(Struct, tag="expired"):
+    """Files of the channel `id` have been deleted, with rows written before the wall time `before`."""
+
+    id: str
+    before: int
+
+
+JournalEntry = Pick | Answer | Start | Reset | TopicEpoch | SeparateGroup | Expired

@@ -10,12 +10,14 @@ from streamsample.joining.clocks import NEVER, Position
 from streamsample.joining.intake import Intake
 from streamsample.labelling.rounds import Schedule
 from streamsample.records import times
+from streamsample.records.offsets import broker_offset
 from streamsample.store import charts, outbox, workers
 from streamsample.store.joins import JoinShard
 from streamsample.store.positions import Track
 from streamsample.store.queues import QueueStore
 from streamsample.store.server import server_facts
 from streamsample.store.shards import TAKEN, Store
+from streamsample.store.topics import with_current_lag
 
 Report = dict[str, Any]
 _NOT_OUTCOMES = {
@@ -80,6 +82,8 @@ def _time(moment: int | None) -> str | None:
 def _source(store: Store, name: str, reading: Reading) -> Report:
     track, counts = Track(name, store.home), _counts(store, name)
     positions, notes = track.read(), track.notes()
+    if reading.topic:
+        positions = with_current_lag(store, reading.topic, positions)
     partitions = positions.values()
     return {
         "topic" if reading.topic else "path": reading.place(),
@@ -92,7 +96,11 @@ def _source(store: Store, name: str, reading: Reading) -> Report:
         "clock_held_by": _holder(positions, reading),
         "checked": _time(clocks.confirmed(partitions)) if reading.topic else None,
         "partitions": {
-            number: {"offset": position.offset, "lag": position.lag, "clock": _time(position.clock)}
+            number: {
+                "offset": position.offset and broker_offset(position.offset),
+                "lag": position.lag,
+                "clock": _time(position.clock),
+            }
             for number, position in sorted(positions.items())
         },
         "last_dead_letter": notes.get("dead"),

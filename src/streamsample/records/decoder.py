@@ -13,6 +13,7 @@ from streamsample.errors import RecordError
 from streamsample.records import fields, times
 from streamsample.records.batch import MAX_ID_LENGTH, Batch, Bundle, Chunk, compound
 from streamsample.records.draft import ACCEPTED, DEAD, FILTERED, OUTCOMES, TOMBSTONE, Draft
+from streamsample.records.offsets import broker_offset
 from streamsample.records.parsing import MAX_BYTES, BatchParser, is_framed, parse, parse_or_empty
 from streamsample.records.rows import DeadLetter
 from streamsample.records.values import Ints, Mask, Record, is_blank, shown
@@ -228,7 +229,8 @@ class Decoder:
     def _dead_letter(self, bundle: Bundle, index: int, reason: str) -> DeadLetter:
         partition, offset = bundle.places[index]
         place, arrival = f"{self.name}:{partition}:{offset}", times.iso(bundle.arrivals.item(index))
-        return self.quote(DeadLetter(place, self.name, partition, offset, arrival, reason), bundle.values[index])
+        letter = DeadLetter(place, self.name, partition, broker_offset(offset), arrival, reason)
+        return self.quote(letter, bundle.values[index])
 
     def quote(self, letter: DeadLetter, value: bytes | None) -> DeadLetter:
         """The letter with as much of the record as may be kept."""

@@ -13,6 +13,7 @@ from fastapi import Depends, Request
 from streamsample.errors import StreamsampleError
 from streamsample.pipeline import lifecycle
 from streamsample.pipeline.clerk import Clerk
+from streamsample.pipeline.epochs import look_up_ends
 from streamsample.pipeline.results import flush
 from streamsample.pipeline.session import Session
 from streamsample.pipeline.status import status, take_reading
@@ -55,6 +56,8 @@ class Office:
                             flush(self._reading)
                         if time.monotonic() > next_reading:
                             next_reading = time.monotonic() + _READING_S
+                            with self._reading_lock:
+                                look_up_ends(self._reading)
                             take_reading(self.store, status(self.config, self.store))
                 trouble = ""
             except (StreamsampleError, OSError) as error:

@@ -254,6 +254,9 @@ class FileSource:
                 cursor.refresh()
         return {partition: len(cursor) for partition, cursor in self._cursors.items()}
 
+    def open_transactions(self) -> Mapping[Partition, int]:
+        return {}
+
     def hold_back(self, partitions: Collection[Partition]) -> None:
         self._held_back = partitions
 
