@@ -1,6 +1,7 @@
 """Stops, in the worker, the events that can no longer enter a reservoir."""
 
 import math
+import secrets
 from itertools import islice, pairwise
 
 import numpy as np
@@ -14,13 +15,19 @@ _MAX_CACHED = 200_000
 
 
 class Gate:
-    """Thresholds only ever fall, so stale ones let more through than needed, never less."""
+    """A cache of thresholds. They only ever fall, so old ones let more through than needed, never less.
+
+    That holds until the store loses writes. `version` names the last write that the cache learned from, so that a
+    commit can require the store to still have it.
+    """
 
     def __init__(self, capacity: int, max_strata: int, kept_for: int | None = None) -> None:
         self.capacity, self.max_strata, self.kept_for = capacity, max_strata, kept_for
+        self.name = secrets.token_hex(8)
         self.forget()
 
     def forget(self) -> None:
+        self.version: str | None = None
         self._thresholds: dict[Cell, float] = {}
         self._last_strata: dict[int, int] = {}
         self._newest_window: int | None = None
@@ -28,7 +35,8 @@ class Gate:
     def learn(self, cell: Cell, threshold: float, last_stratum: int = SHARED) -> None:
         """`last_stratum` is the highest hash that keeps a reservoir of its own in the cell's window."""
         if len(self._thresholds) > _MAX_CACHED:
-            self.forget()
+            self._thresholds.clear()
+            self._last_strata.clear()
         self._thresholds[cell] = threshold
         self._newest_window = max(cell[0], cell[0] if self._newest_window is None else self._newest_window)
         if last_stratum != SHARED:
@@ -47,7 +55,7 @@ class Gate:
         bars = [
             self._thresholds.get(cell, math.inf) if oldest is None or cell[0] >= oldest else -math.inf for cell in cells
         ]
-        if not len(rows := np.flatnonzero(draw.keys < np.array(bars)[homes][places])):
+        if not len(rows := np.flatnonzero(draw.keys <= np.array(bars)[homes][places])):
             return {}
         rows = rows[np.lexsort((draw.keys[rows], homes[places[rows]]))]
         starts = np.flatnonzero(run_starts(homes[places[rows]])).tolist()

@@ -1,6 +1,7 @@
 """A sample's reservoirs in one shard. lua/reservoir.lua has the layout."""
 
 import math
+import secrets
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -30,6 +31,9 @@ class Reservoirs:
         self._keys = [shard.key(owner, part) for part in ("order", "rows", "cells", "thresholds")]
 
     def offer(self, commit: Commit, gate: Gate, draw: Draw) -> None:
+        gates = self.shard.key(self._owner, "gates")
+        if gate.version:
+            commit.expect(gates, gate.name, gate.version)
         offers = gate.admit(draw)
         if not offers:
             return
@@ -41,7 +45,11 @@ class Reservoirs:
         ]
         args += map(add, ranks, map(msgspec.msgpack.encode, entries))
 
+        version = secrets.token_hex(8)
+        commit.step("sign_gate", [gates], [gate.name, version])
+
         def teach_gate(results: list[list[bytes]]) -> None:
+            gate.version = version
             for cell, (threshold, last) in zip(offers, results, strict=True):
                 gate.learn(cell, _unpack_key(threshold), _unpack_cell(last)[1] if last else SHARED)
 

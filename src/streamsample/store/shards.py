@@ -159,6 +159,7 @@ class Commit:
         args = [len(guards), *chain.from_iterable(guard[1:] for guard in guards), *self._args]
         results = self.shard.store.script(keys, args, self._needs_room)
         if results is None:
+            self.shard.store.went_stale()
             raise StaleCommitError("another worker got there first, or Redis lost its latest writes")
         for callback, result in zip(self._callbacks, results, strict=True):
             if callback:

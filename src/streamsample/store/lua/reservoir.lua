@@ -7,7 +7,7 @@
 
 local WINDOW, CELL, KEY, RANK = 8, 16, 8, 24
 local SHARED = string.rep('\255', CELL - WINDOW)
-local FOLDS_PER_STEP = 1000
+local FOLDS_PER_STEP, MAX_GATES = 1000, 2000
 
 local function next_reservoirs()
   return {order = next_key(), rows = next_key(), cells = next_key(), thresholds = next_key()}
@@ -122,6 +122,14 @@ function steps.offer()
   end
   for at, threshold in ipairs(paged('HMGET', r.thresholds, cells)) do results[at][1] = threshold or '' end
   return results
+end
+
+-- (gates; a gate's name, its version): notes the last write that a worker's cache of thresholds has learned from.
+-- The names of workers that have gone are cleared with all the others, whose caches then start afresh.
+function steps.sign_gate()
+  local gates = next_key()
+  if redis.call('HLEN', gates) >= MAX_GATES then redis.call('DEL', gates) end
+  redis.call('HSET', gates, next_arg(), next_arg())
 end
 
 -- (reservoirs; count, each (cell, id)): takes entries back, from the shared cell too.
