@@ -3,12 +3,14 @@ import pickle
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 from river import compose, datasets, feature_extraction, linear_model, naive_bayes, preprocessing
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
 
 from streamsample import Learner
+from streamsample.errors import RecordError
 from streamsample.learning import strategies
 
 
@@ -232,3 +234,34 @@ def test_wild_numbers_among_the_labels_ruin_nothing_and_numpy_values_are_taken()
     learner = Learner(numeric=True, features=["a", "both"])
     learner.learn([{"a": row[0], "both": row} for row in known], np.where(np.arange(200) < 10, 99_999, 3 * known[:, 0]))
     assert learner.predict([{"a": np.float32(1), "both": np.ones(2)}]) == pytest.approx([3], abs=0.7)
+
+
+@pytest.mark.parametrize("column", [np.array, pd.Series, pd.Index, iter])
+def test_ids_and_labels_may_be_any_kind_of_column(column):
+    learner = Learner(classes=[False, True], features="x")
+    frame = pd.DataFrame({"x": range(40)})
+    learner.learn(frame, column([x >= 20 for x in range(40)]), column(range(40)))
+    assert (learner.labels, learner.error) == (40, None)
+    assert learner.predict(frame).argmax(axis=1)[[0, -1]].tolist() == [0, 1]
+    learner.learn([{"x": 0}], [None], ["0"])
+    assert learner.labels == 39
+    with pytest.raises(RecordError, match="2 records, 2 labels and 1 ids"):
+        learner.learn([{"x": 0}] * 2, [True] * 2, [1])
+
+
+def test_records_without_ids_never_replace_those_with_ids():
+    learner = Learner(classes=[False, True], features="x")
+    learner.learn([{"x": x} for x in range(10)], [False] * 10, range(10))
+    learner.learn([{"x": x} for x in range(10)], [True] * 10)
+    assert learner.labels == 20
+
+
+@pytest.mark.parametrize("instead", [None, False])
+def test_a_label_that_is_undone_or_changed_leaves_the_model_at_once(instead):
+    records = [{"x": x % 100, "shop": "usual"} for x in range(3000)]
+    slips = [{"x": 0, "shop": "odd"}] * 30
+    learner = Learner(classes=[False, True], features=["x", "shop"])
+    learner.learn(records + slips, [record["x"] >= 50 for record in records] + [True] * 30, range(3030))
+    assert learner.predict(slips)[0, 1] > 0.5
+    learner.learn(slips, [instead] * 30, range(3000, 3030))
+    assert learner.predict(slips)[0, 1] < 0.1

@@ -2,9 +2,12 @@ import gzip
 import json
 from collections import Counter
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from streamsample import Sampler, StreamsampleError
+from streamsample.errors import RecordError
 from tests.support import reference
 from tests.support.project import HOUR, T0
 
@@ -103,3 +106,20 @@ def test_the_sampler_class_refuses_a_bad_call_whole():
     with pytest.raises(StreamsampleError, match='record 1: the time field "ts" is missing'):
         sampler.add([EVENTS[0], {"id": 1}])
     assert sampler.rows() == []
+
+
+def test_a_sampler_takes_the_values_of_numpy_and_pandas():
+    frame = pd.DataFrame(
+        {"id": [1, 2], "ts": pd.to_datetime(["2026-05-01 09:00:00.123456789", "2026-05-01 10:00:00.0"])}
+    )
+    frame = frame.assign(zoned=frame["ts"].dt.tz_localize("Asia/Tokyo"), never=pd.NaT, took=pd.Timedelta("1s"))
+    odd = {"id": np.int64(3), "ts": np.datetime64("2026-05-01T11:00", "ns"), "n": pd.NA}
+    sampler = Sampler(size=5, events={"id": "id", "time": "ts"})
+    sampler.add(frame)
+    sampler.add([odd])
+    first, _, last = sampler.rows()
+    assert (first["time"], last["time"]) == ("2026-05-01T09:00:00.123456Z", "2026-05-01T11:00:00.000000Z")
+    assert first["event"]["zoned"] == "2026-05-01T09:00:00.123456+09:00"
+    assert first["event"]["never"] is last["event"]["n"] is None
+    with pytest.raises(RecordError, match="type object"):
+        sampler.add([odd | {"n": object()}])

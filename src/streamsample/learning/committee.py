@@ -10,6 +10,7 @@ from streamsample.learning.features import Encoder, Features
 from streamsample.learning.memory import CAPACITY, Memory
 from streamsample.learning.tokens import Known
 from streamsample.records.columns import taken
+from streamsample.records.rows import FEEDBACK
 from streamsample.records.values import Floats, Record
 
 _MAX_BETWEEN_FITS = 50_000
@@ -47,6 +48,8 @@ class Committee:
 
     def learn(self, source: str, ids: Sequence[Hashable], records: Sequence[Record], targets: Floats) -> None:
         given = np.flatnonzero(~np.isnan(targets))
+        # An online step cannot unlearn. Natural labels are corrected too often to fit afresh for each.
+        self._is_due |= source != FEEDBACK and self.memory.is_contradicted(source, ids, targets)
         replaced = self.memory.add(source, ids, records, targets)
         self.labels += len(given) - replaced
         self._since_fit += len(ids)
@@ -57,7 +60,7 @@ class Committee:
             lessons = self._lessons(Features(self._encoder, taken(records, given)), targets[given], np.ones(len(given)))
             losses = [model.learn(*lesson) for model, lesson in zip(self._models, lessons, strict=True)]
             self._is_due = self._alarm.rings(losses[0])
-        elif not self._refits and self.labels > CAPACITY / 2:  # before the memory lets go of any
+        elif self._is_due and not self._refits and self.labels > CAPACITY / 2:  # before the memory lets go of any
             self._fit()
 
     def predict(self, features: Features) -> Floats:

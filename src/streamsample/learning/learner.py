@@ -18,7 +18,7 @@ from streamsample.learning.features import Encoder, Features
 from streamsample.learning.production import production_probabilities, production_scores
 from streamsample.learning.strategies import COMMITTEE_SIZE, STRATEGIES, Beliefs, Strategy
 from streamsample.records.labels import LabelReader
-from streamsample.records.values import Floats, Ints, Mask, Record, shown
+from streamsample.records.values import Floats, Ints, Mask, Record, as_list, shown, texts
 from streamsample.sampling.hashing import salt
 
 WARM_AFTER = 20
@@ -125,19 +125,25 @@ class Learner:
 
     def features(self, records: Records) -> Features:
         """What `predict` and `score` make of records first. Keep it to score the same events again."""
-        return records if isinstance(records, Features) else Features(self._encoder, records)
+        return records if isinstance(records, Features) else Features(self._encoder, _sequence(records))
 
     def learn(
         self, records: Sequence[Record], labels: Iterable[Any], ids: Sequence[Hashable] | None = None, source: str = ""
     ) -> None:
         """With `ids`, a label replaces the earlier one of its id and source, and None takes that back.
         If the model throws, `error` says so and nothing is raised."""
+        records = _sequence(records)
         if not self.has_model or not records:
             return
-        targets = [np.nan if y is None and ids else self._target(y) for y, _ in zip(labels, records, strict=True)]
+        labels = list(labels)
+        keys: Sequence[Hashable] = list(islice(self._numbers, len(records))) if ids is None else _spelled_ids(ids)
+        if not len(records) == len(labels) == len(keys):
+            given = f"{len(records):,} records, {len(labels):,} labels" + f" and {len(keys):,} ids" * (ids is not None)
+            raise RecordError(f"each record needs one label and id, but there are {given}")
+        targets = [np.nan if label is None and ids is not None else self._target(label) for label in labels]
         self.error = None
         try:
-            self._committee.learn(source, ids or list(islice(self._numbers, len(records))), records, np.array(targets))
+            self._committee.learn(source, keys, records, np.array(targets))
         except Exception as error:
             self._fail(error)
         if len(self._targets_seen) < 2:
@@ -202,6 +208,15 @@ class Learner:
     def _fail(self, error: Exception) -> None:
         """The model is tried again with the next labels."""
         self.error = f"{type(error).__name__}: {error}"[:200]
+
+
+def _sequence(records: Sequence[Record]) -> Sequence[Record]:
+    return records if isinstance(records, Sequence) else as_list(records)
+
+
+def _spelled_ids(ids: Iterable[Hashable]) -> list[str | None]:
+    """As text, so that 603 and "603" are one id, and none is taken for the number given to a record without one."""
+    return texts(list(ids))
 
 
 def _strategy(task: Task, given: Any, folder: Path) -> Strategy:

@@ -29,6 +29,14 @@ class Memory:
             del own[key]
         return replaced
 
+    def is_contradicted(self, source: str, ids: Sequence[Hashable], targets: Floats) -> bool:
+        """Whether any of these labels takes an earlier one back, or changes one that is remembered."""
+        remembered = self._sources.get(source, {})
+        pairs = zip(ids, targets.tolist(), strict=True)
+        return bool(np.isnan(targets).any()) or any(
+            key in remembered and remembered[key][1] != new for key, new in pairs
+        )
+
     def recall(self) -> tuple[list[Record], Floats, Floats]:
         """The records, their targets and their weights."""
         lessons = [lesson for own in self._sources.values() for lesson in own.values()]

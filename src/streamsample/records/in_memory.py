@@ -9,7 +9,7 @@ from streamsample.errors import RecordError
 from streamsample.records import times
 from streamsample.records.batch import Chunk
 from streamsample.records.decoder import Decoded, Decoder
-from streamsample.records.values import Record, plain
+from streamsample.records.values import Record, as_list, plain
 
 
 def in_memory(decoder: Decoder) -> Callable[[Iterable[Record]], Decoded]:
@@ -18,7 +18,7 @@ def in_memory(decoder: Decoder) -> Callable[[Iterable[Record]], Decoded]:
 
     def decode(records: Iterable[Record]) -> Decoded:
         nonlocal seen
-        values = [msgspec.json.encode(record, enc_hook=plain) for record in records]
+        values = [msgspec.json.encode(record, enc_hook=plain) for record in as_list(records)]
         rows = np.arange(seen, seen + len(values))
         arrivals = np.full(len(values), times.now())
         decoded = decoder.decode(Chunk("", 0, 0, len(values), range(len(values)), values, arrivals, rows))

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from streamsample.errors import RecordError
+
 T = TypeVar("T")
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -32,8 +34,23 @@ def loads(value: bytes | msgspec.Raw) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """A NumPy scalar or array as Python's own."""
-    return value.tolist()
+    """A NumPy or pandas value as Python's own. Their missing times and pandas' NA become None."""
+    if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "mM":  # tolist gives nanoseconds as integers
+        return value.astype(f"{value.dtype.kind}8[us]").tolist()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if type(value).__name__ in ("NaTType", "NAType"):
+        return None
+    if hasattr(value, "to_pydatetime"):
+        return value.to_pydatetime(warn=False)
+    if hasattr(value, "to_pytimedelta"):
+        return value.to_pytimedelta()
+    raise RecordError(f"a value of the type {type(value).__name__} cannot be written as JSON")
+
+
+def as_list(values: Iterable[T]) -> list[T]:
+    """The elements of any collection. Those of a pandas frame are its rows, as dicts."""
+    return values.to_dict("records") if hasattr(values, "columns") else list(values)  # type: ignore[attr-defined]
 
 
 def text(value: object) -> str | None:
@@ -42,6 +59,8 @@ def text(value: object) -> str | None:
         return value
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
+    if isinstance(value, np.generic):
+        return text(plain(value))
     return msgspec.json.encode(value, order="sorted", enc_hook=plain).decode()
 
 
