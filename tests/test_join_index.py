@@ -17,6 +17,7 @@ from streamsample.store.join_index import StoredIndex
 from streamsample.store.outbox import outbox_key
 from streamsample.store.shards import Commit, Store
 from tests.support import reference
+from tests.support.lost_writes import snapshot
 from tests.support.project import DAY, HOUR, T0
 from tests.support.scripted import ScriptedWorker
 from tests.test_joins import BINARY, SOURCE, at, books, on_files, on_topics
@@ -32,24 +33,6 @@ def listed(keys, places, until=0):
 def found_under(index, keys):
     probes = listed(keys, [PROBE + n for n in range(len(keys))])
     return {place for place in index.meetings(probes, probes).tolist() if place < PROBE}
-
-
-def snapshot(store):
-    """A function that takes Redis back to this moment, as a failover to a replica that lags does."""
-    client = store.client
-
-    def keys():
-        return list(client.scan_iter(f"streamsample:{{{store.name}/*", count=10_000))
-
-    dumps = {key: client.dump(key) for key in keys()}
-
-    def restore():
-        for key in keys():
-            client.delete(key)
-        for key, dump in dumps.items():
-            client.restore(key, 0, dump)
-
-    return restore
 
 
 @pytest.fixture
@@ -201,7 +184,7 @@ def test_a_new_partition_sets_the_clock_back_and_its_labels_find_their_events(pr
 def test_ids_whose_keys_collide_are_not_joined(project):
     one, other = "50446", "129050"
     assert xxh3_64_intdigest(one.encode()) % 2**32 == xxh3_64_intdigest(other.encode()) % 2**32
-    on_files(project, [at(one, 0), at(other, 0)], [at(other, 5), at("x", DAY)]).run()
+    on_files(project, [at(one, 0), at(other, 0)], [at(other, 5), at("x", DAY)], since=T0).run()
     assert project.outcomes("t") == {one: ("defaulted", False, 0), other: ("observed", True, 1)}
 
 
@@ -235,7 +218,7 @@ def test_a_step_is_void_if_redis_keeps_its_lease_but_loses_the_arrivals_that_it_
 
 
 def test_labels_that_find_no_event_go_in_short_steps_without_a_default_too(project):
-    logs = {EVENTS: [at("end", DAY)], LABELS: [*(at(n, 0) for n in range(10_000)), at("end", DAY)]}
+    logs = {EVENTS: [at("end", DAY)], LABELS: [*(at(n, 1) for n in range(10_000)), at("end", DAY)]}
     task = BINARY | {"feedback": SOURCE | {"topic": "labels", "window": "1h"}}
     with on_topics(project).configure(tasks={"t": task}).session() as session:
         ScriptedWorker(session, logs).finish()

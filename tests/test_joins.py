@@ -41,7 +41,7 @@ def test_each_state(project):
     events = [at(name, 0) for name in ("early", "too early", "at the end", "late", "too late", "none")] + [
         at("open", DAY)
     ]
-    labels = [at("early", -60), at("too early", -61), at("at the end", HOUR), at("late", HOUR + 1)]
+    labels = [at("early", -HOUR), at("too early", -HOUR - 1), at("at the end", HOUR), at("late", HOUR + 1)]
     labels += [at("too late", 2 * HOUR + 1), at("stranger", 5), at("recent stranger", DAY)]
     on_files(project, events, labels).run()
 
@@ -100,7 +100,7 @@ def test_an_event_file_may_be_its_own_feedback(project):
 
 def test_a_stale_or_late_starting_label_file_gives_no_defaults_for_what_it_does_not_cover(project):
     events = [at(f"day{day}", day * DAY) for day in range(5)]
-    summary = on_files(project, events, [at("x", DAY + 5), at("x", 3 * DAY)]).ok("run").err
+    summary = on_files(project, events, [at("x", DAY - 5), at("x", 3 * DAY)]).ok("run").err
     assert set(project.outcomes("t")) == {"day1", "day2"}
     assert "tasks.t.feedback.since" in summary
     assert "--complete-until" in summary
@@ -150,7 +150,7 @@ def test_a_silent_source_stops_its_clock_unless_told_otherwise(project, options,
 
 def test_records_that_where_filters_out_move_the_clock(project):
     labels = [at("a", 5, type="view"), at("x", DAY, type="view")]
-    on_files(project, [at("a", 0)], labels, where={"type": "click"}).run()
+    on_files(project, [at("a", 0)], labels, where={"type": "click"}, since=T0).run()
     assert project.outcomes("t") == {"a": ("defaulted", False, 0)}
 
 
@@ -242,9 +242,16 @@ def test_the_joiner_class_gives_the_reference_outcomes_in_bounded_memory():
         assert len(joiner._blocks) < 25
 
     expected = reference.batch_join(
-        [(str(e["id"]), e["user"], e["ts"]) for e in events], [(r["id"], r["ts"], True) for r in labels], HOUR, False
+        [(str(e["id"]), e["user"], e["ts"]) for e in events],
+        [(r["id"], r["ts"], True) for r in labels],
+        HOUR,
+        False,
+        shared=True,
     )
-    assert {row["id"]: (row["state"], row["label"], row["revision"]) for row in rows} == expected
+    found = {row["id"]: (row["state"], row["label"], row["revision"]) for row in rows}
+    assert all(found.get(str(n)) == expected.get(str(n)) for n in range(2500))  # these have been let go
+    found, expected = reference.with_shared_keys(found, expected)
+    assert found == expected
     assert sum(joiner.counts["events"].values()) == 3000
 
 
@@ -252,14 +259,14 @@ def test_feedback_that_reads_one_field_of_a_dropped_object_keeps_only_that(proje
     user = {"id": "a", "email": "secret"}
     labels = [
         {"user": user, "ts": T0},
-        {"user": user | {"id": "b"}, "ts": T0},
+        {"user": user | {"id": "b"}, "ts": T0 + 1},
         {"user": user, "ts": "?"},
         {"user": user, "ts": T0 + DAY},
     ]
     on_files(project, [at("a", 0), at("end", DAY)], labels, id="user.id")
     project.configure(events=project.settings["events"] | {"drop": ["user"]}).run()
     assert project.outcomes("t") == {"a": ("observed", True, 1)}
-    assert [row["record"] for row in project.written("unmatched")] == [{"ts": T0, "user.id": "b"}]
+    assert [row["record"] for row in project.written("unmatched")] == [{"ts": T0 + 1, "user.id": "b"}]
     assert "secret" not in project.ok("dead").out
 
 

@@ -144,7 +144,7 @@ def test_dropped_fields_reach_neither_redis_nor_any_output(project):
     user = {"email": "secret@example.com", "plan": "paid"}
     events = [e | {"user": user, "user.email": "secret", "cart": [{"note": "secret"}]} for e in good(9)]
     project.append("events.jsonl", [*events, {"user": user}, b'{"user": {"email": "secret@example.com"'])
-    project.append("labels.jsonl", [{"id": "good1", "ts": T0 + 5}, {"id": "none", "ts": T0 - 999, "user": user}])
+    project.append("labels.jsonl", [{"id": "good1", "ts": T0 + 5}, {"id": "none", "ts": T0 - 9999, "user": user}])
     feedback = {"path": "labels.jsonl", "id": "id", "time": "ts", "window": "1s"}
     project.configure(
         events=EVENTS | {"drop": ["user.email", "cart.note"], "features": "user"},

@@ -144,8 +144,12 @@ def test_outcomes(new_project, seed, count, combine, default, shared_keys, shard
         WINDOW,
         default,
         combine,
+        shared=shared_keys,
     )
-    assert project.outcomes("t") == expected
+    found = project.outcomes("t")
+    if shared_keys:
+        found, expected = reference.with_shared_keys(found, expected)
+    assert found == expected
     exported = project.rows("export", "t")
     assert all(row["event"] == events[int(row["id"])] for row in exported)
 
@@ -157,10 +161,11 @@ def test_outcomes(new_project, seed, count, combine, default, shared_keys, shard
         assert books["events"].get(state, 0) == sum(outcome[0] == state for outcome in expected.values())
 
     clock = max((label["ts"] for label in labels), default=0)
+    since = min((label["ts"] for label in labels), default=0)
     closed = [
         {"id": f"feedback:{row['id']}", "label": row["label"]}
         for row in exported
-        if default is None or datetime.fromisoformat(row["time"]).timestamp() + WINDOW + WINDOW / 10 <= clock
+        if default is None or since <= datetime.fromisoformat(row["time"]).timestamp() <= clock - WINDOW - WINDOW / 10
     ]
     found = {(row["label"], f"feedback:{row['id']}"): row["probability"] for row in project.rows("sample", "rows")}
     assert found == pytest.approx(reference.priority_sample(seed, "rows", closed, 3, group=lambda row: row["label"]))

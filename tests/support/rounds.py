@@ -49,7 +49,7 @@ def work(rounds, truth, a_day, natural=(), skips=lambda number: False):
 
 
 def figures(logbook, natural=()):
-    basis = Basis.of_rounds(Columns(TASK), logbook, dict(natural), Timeline({}, 0, 0, 1))
+    basis = Basis.of_rounds(Columns(TASK), logbook, dict(natural), Timeline({}, {}, (0, 0), 1))
     return basis.figures(basis.rows)
 
 

@@ -9,6 +9,10 @@ from streamsample.records import times
 from streamsample.records.values import text
 
 _TITLES = {"answers": "People's answers", "feedback": "Natural labels"}
+_LEFT_OUT = {
+    "open": "do not count yet, as their windows are open",
+    "uncovered": "do not count, as other labels of their windows may be missing; see `since` if none is",
+}
 _PER_CLASS = ("share", "precision", "recall", "f1")
 
 
@@ -43,9 +47,12 @@ def _headline(figures: Figures) -> dict[str, str]:
 
 def _section(title: str, section: Figures, report: Figures) -> Iterator[list[str]]:
     unanswered = f" and {section['unanswered']:,} without an answer" if section["unanswered"] else ""
-    yield [
-        f"{title}: {section['labels']:,} labels{unanswered}, covering {_share(section['coverage'] or 0)} of the traffic"
+    is_unknown = section["coverage"] is None and section["labels"]
+    share = "an unknown share" if is_unknown else _share(section["coverage"] or 0)
+    left_out = [
+        f"  {count:,} more {_LEFT_OUT[reason]}" for reason, count in section.get("left_out", {}).items() if count
     ]
+    yield [f"{title}: {section['labels']:,} labels{unanswered}, covering {share} of the traffic", *left_out]
     if not section["labels"]:
         return
     facts, window = _headline(section) if report["has_predictions"] else {}, section.get("window")
@@ -76,7 +83,7 @@ def _wanted(point: Figures | None) -> str:
     if point is None:
         return "no threshold gives it"
     gives = f"precision {_figure(point['precision'])}, recall {_figure(point['recall'])}"
-    return f"threshold {point['threshold']:.6g}: {gives}"
+    return f"threshold {point['threshold']!r}: {gives}"
 
 
 def _parts(heading: str, parts: dict[str, Figures]) -> list[str]:

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import PrivateAttr
+
 from streamsample.config.base import AnyLabel, Duration, Fields, Instant, Period, SettingError, Share
 from streamsample.config.sources import Reading
 
@@ -21,6 +23,17 @@ class Feedback(Reading):
     hold_by: str | None = None
     since: Instant | None = None
     max_silence: Period | None = None
+    _events: Reading = PrivateAttr(default_factory=Reading)
+
+    @property
+    def is_on_event_id(self) -> bool:
+        """Whether a label names one event, rather than a key that many may share."""
+        return not self.on or self.on == self._events.id
+
+    @property
+    def is_in_events(self) -> bool:
+        """Whether the labels are read from the events' own records."""
+        return self.shares_source(self._events) and self.where == self._events.where
 
     def fields(self) -> list[str]:
         return [*super().fields(), *([self.label] if self.label and self.label != DELAY else [])]
@@ -33,6 +46,7 @@ class Feedback(Reading):
 
     def fit(self, events: Reading, key: str) -> None:
         """Take over what the events' settings imply, and check that the two sides can be joined."""
+        self._events = events
         if self.shares_source(events):
             self.id = self.id or self.on or events.id
             self.time = self.time or events.time

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
-from itertools import islice
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 from msgspec import UNSET
 from msgspec.structs import replace
 
@@ -18,10 +18,11 @@ from streamsample.dataset.splits import IN_GAP, Splitter
 from streamsample.dataset.spool import Spool
 from streamsample.dataset.task_audit import audit_rows
 from streamsample.errors import InputError
-from streamsample.joining.clocks import FOREVER, NEVER
+from streamsample.joining.clocks import FOREVER
 from streamsample.joining.rules import Rules
 from streamsample.labelling.journal import JournalEntry, Pick
-from streamsample.pipeline.results import labels_complete_until, without
+from streamsample.pipeline.coverage import CoverageHistory, Windows, windows
+from streamsample.pipeline.results import without
 from streamsample.pipeline.session import Session
 from streamsample.records import fields, times
 from streamsample.records.rows import ANSWER, DEFAULTED, FEEDBACK, FUNCTION, TRAIN, LabelledRow, decoded
@@ -53,22 +54,44 @@ class Export(AbstractContextManager["Export"]):
         self._session, self._name, self._filters = session, name, filters or Filters()
         task = session.config.task(name)
         self._rules = Rules(task, task.feedback) if task.feedback else None
-        self._newest_default = ""
-        self._spool = Spool((row.time + row.id, row) for row in self._chosen())
-        self._closed_until, self._suspects = self._last_closed(), set[str]()
+        self._windows = self._counted_windows()
+        self._outside_splits: Counter[str] = Counter()
+        self._spool = Spool((row.time + row.id, row) for row in self._splittable(self._chosen()))
+        self._suspects = set[str]()
         self.counts: dict[str, Counter[str]] = {}
         if self._filters.drop_suspects:  # by the training rows alone, so that no later label has a say
             training = (row for row in self if row.split in (UNSET, TRAIN))
             self._suspects = set(audit_rows(session.config, name, training)["suspects"])
 
-    def _last_closed(self) -> str | None:
-        """With a default, events after this time have a row only if their label has come, which favours that label."""
-        rules, filters = self._rules, self._filters
-        if rules is None or rules.default is None or filters.source in (ANSWER, FUNCTION, "queue"):
+    def _counted_windows(self) -> Windows | None:
+        """None if every natural label counts, whatever became of its window."""
+        rules, filters, session = self._rules, self._filters, self._session
+        if rules is None or not rules.needs_whole_windows or filters.source in (ANSWER, FUNCTION, "queue"):
             return None
-        newest = times.from_iso(self._newest_default) if self._newest_default else NEVER
-        clock = min(labels_complete_until(self._session, self._name, newest), filters.as_of or FOREVER)
-        return times.iso(clock - rules.window) if clock > NEVER // 2 else ""
+        history = CoverageHistory(self._name, session.store.generation(f"task:{self._name}"))
+        for entry in decoded(session.output.read("journal"), JournalEntry):
+            history.add(entry)
+        found = windows(session, self._name, history)
+        return Windows(found.covered, min(found.closed_until, (filters.as_of or FOREVER) - rules.window))
+
+    def _window_faults(self, rows: Sequence[LabelledRow]) -> list[str]:
+        """For each row's window, "open", "uncovered" or nothing."""
+        if self._windows is None:
+            return [""] * len(rows)
+        moments = times.from_iso_column([row.time for row in rows])
+        conditions = [self._windows.are_open(moments), ~self._windows.are_covered(moments)]
+        return list(np.select(conditions, ["open", "uncovered"], "").tolist())
+
+    def _splittable(self, rows: Iterator[LabelledRow]) -> Iterator[LabelledRow]:
+        """Splits leave out the windows that have a row only if their label has come, which favours that label."""
+        if not self._filters.split:
+            yield from rows
+        for page in pages(rows, _STEP):
+            for row, fault in zip(page, self._window_faults(page), strict=True):
+                if fault == "open" or (fault and row.source == FEEDBACK):
+                    self._outside_splits[f"{fault}_window"] += 1
+                else:
+                    yield row
 
     def __exit__(self, *raised: object) -> None:
         self._spool.__exit__()
@@ -83,8 +106,6 @@ class Export(AbstractContextManager["Export"]):
             sources = [filters.source]
         since, until = (None if time is None else times.iso(time) for time in (filters.since, filters.until))
         for row in Latest(self._session, self._name, sources, filters.as_of):
-            if row.state == DEFAULTED:
-                self._newest_default = max(self._newest_default, row.time)
             if (since and row.time < since) or (until and row.time >= until):
                 continue
             if picks is None:
@@ -101,9 +122,9 @@ class Export(AbstractContextManager["Export"]):
             yield from without(self._session.config.events.drop, rows)
 
     def _weigh_and_count(self, rows: list[LabelledRow]) -> None:
-        for row in rows:
-            if self._closed_until is not None and row.source == FEEDBACK and row.time > self._closed_until:
-                self.counts["window"]["open"] += 1
+        for row, fault in zip(rows, self._window_faults(rows), strict=True):
+            if fault and row.source == FEEDBACK:
+                self.counts["window"][fault] += 1
                 row.sample_weight = None
             else:
                 row.sample_weight = 1 / row.probability if row.probability else None
@@ -115,14 +136,13 @@ class Export(AbstractContextManager["Export"]):
 
     def _split(self) -> Iterator[LabelledRow]:
         rules, entity, left_out = self._rules, self._filters.entity, self.counts["left_out"]
-        # A key is a time that ends in Z, and then an id.
-        count = self._spool.count("~" if self._closed_until is None else self._closed_until.replace("Z", "["))
-        left_out["open_window"] = self._spool.count() - count
+        count = self._spool.count()
+        left_out.update(self._outside_splits)
         splitter = Splitter(
             self._filters.split, count, lambda at: times.from_iso(self._spool[at].time), rules.window if rules else 0
         )
         has_entity = False
-        for row in islice(self._spool, count):
+        for row in self._spool:
             time, own = times.from_iso(row.time), entity and text(fields.lookup(loads(row.event), entity))
             has_entity |= bool(own)
             if not (side := splitter.side(time, own or None)):

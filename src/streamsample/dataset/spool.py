@@ -34,8 +34,8 @@ class Spool:
             start += size
         self._file.flush()
 
-    def count(self, below: str = "\U0010ffff") -> int:
-        return int(self._database.execute("SELECT count(*) FROM places WHERE key < ?", [below]).fetchone()[0])
+    def count(self) -> int:
+        return int(self._database.execute("SELECT count(*) FROM places").fetchone()[0])
 
     def __iter__(self) -> Iterator[LabelledRow]:
         return self._from(0)

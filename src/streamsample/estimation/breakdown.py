@@ -12,7 +12,7 @@ from streamsample.estimation.evidence import ROUNDS, Columns, Evidence, Rounds, 
 from streamsample.estimation.quality import Figures, quality
 from streamsample.labelling.logbook import Logbook
 from streamsample.records import times
-from streamsample.records.values import Label, loads
+from streamsample.records.values import Floats, Label, Mask, loads
 
 _PERIODS = (times.HOUR, 6 * times.HOUR, times.DAY, 7 * times.DAY, 28 * times.DAY, 364 * times.DAY)
 _USUAL_PERIODS, _MAX_PERIODS, _LEAST_PER_PERIOD = 48, 2000, 30
@@ -53,7 +53,16 @@ class Basis:
         rounds = {start: picks[0].round for start, picks in logbook.rounds.items() if picks}
         places, covered = {start: at for at, start in enumerate(rounds)}, {one.pick.round.start for one in drawn}
         spans = [
-            (r.start, min(r.end, r.newest + 1), r.events, r.start in covered, r.confidence_sum, r.confidence_count)
+            (
+                r.start,
+                min(r.end, r.newest + 1),
+                r.start in covered,
+                r.events,
+                r.confidence_sum,
+                r.confidence_count,
+                r.late,
+                0,
+            )
             for r in rounds.values()
         ]
         rows = columns.evidence(
@@ -63,7 +72,9 @@ class Basis:
             weight=[one.weight for one in drawn],
             round=[places[one.pick.round.start] for one in drawn],
         )
-        return cls(columns, rows, timeline, np.array(spans, ROUNDS))
+        closed = np.array(spans, ROUNDS)
+        closed["late_weight"] = _late_weights(rows, closed)
+        return cls(columns, rows, timeline, closed)
 
     @property
     def is_erratic(self) -> bool:
@@ -71,20 +82,37 @@ class Basis:
 
     def figures(self, rows: Evidence, since: float = -math.inf, until: float = math.inf) -> Figures:
         """`rows` are those of the basis between the two times."""
-        task, rounds, events = self.columns.task, self.rounds, self.timeline.events
-        total = self.timeline.total if math.isinf(since) and math.isinf(until) else events(since, until)
+        task = self.columns.task
+        total = self.timeline.known_events(since, until)
+        if len(rows) and rows["time"].min() < self.timeline.complete_since:
+            total = None
         sampled, foretold = rows["weight"].sum(), None
-        if rounds is not None:
-            starts, ends = rounds["start"], rounds["end"]
-            is_whole = (starts >= since) & (ends <= until)
-            part = events(np.maximum(starts, since), np.minimum(ends, until)) / np.maximum(1e-9, events(starts, ends))
-            sampled = (np.where(is_whole, 1, part) * rounds["events"] * rounds["covered"]).sum() if len(rows) else 0
-            foretold = control(rows, rounds, is_whole)
+        if self.rounds is not None:
+            sampled, is_whole = self._in_rounds(self.rounds, rows, since, until)
+            foretold = control(rows, self.rounds, is_whole)
         # A figure covers no event that production said nothing of, nor a skipped one whose error could be anything.
         is_judged = ~np.isnan(rows["prediction"] + (rows["label"] if task.numeric else 0))
         judged = np.average(is_judged, weights=rows["weight"]) if len(rows) and task.production_fields() else 1
         coverage = round(min(1.0, float(sampled / total)) * float(judged), 9) if total else None
         return {"coverage": coverage, **quality(task, rows, self.is_erratic, foretold)}
+
+    def _in_rounds(self, rounds: Rounds, rows: Evidence, since: float, until: float) -> tuple[float, Mask]:
+        """How many events between two times were in sampled rounds, and which rounds lie wholly between them."""
+        starts, ends, events = rounds["start"], rounds["end"], self.timeline.events
+        is_within = (starts >= since) & (ends <= until)
+        part = events(np.maximum(starts, since), np.minimum(ends, until)) / np.maximum(1e-9, events(starts, ends))
+        part[is_within] = 1
+        # The times of a round's late events are known only from those that were sampled.
+        has_late = rounds["late_weight"] > 0
+        late_part = np.divide(_late_weights(rows, rounds), rounds["late_weight"], out=part.copy(), where=has_late)
+        counts = part * (rounds["events"] - rounds["late"]) + late_part * rounds["late"]
+        return counts[rounds["covered"]].sum() if len(rows) else 0, is_within & np.isclose(late_part, 1)
+
+
+def _late_weights(rows: Evidence, rounds: Rounds) -> Floats:
+    """Per round that had late events, the weight of its rows from before its start."""
+    is_late = (rounds["late"][rows["round"]] > 0) & (rows["time"] < rounds["start"][rows["round"]])
+    return np.bincount(rows["round"], rows["weight"] * is_late, len(rounds)).astype(np.float64)
 
 
 def breakdown(basis: Basis, question: Question, has_times: bool) -> Figures:

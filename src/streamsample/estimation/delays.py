@@ -47,9 +47,13 @@ def about_window(arrived: Evidence, rules: Rules, clock: int, other: int | None 
     }
 
 
-def cut_off(states: Mapping[str, int], still_open: int) -> Estimate:
-    """Of the held events whose window has closed, the share that had no label in time."""
+def cut_off(states: Mapping[str, int], left_out: Evidence, window: int) -> Estimate:
+    """Of the held events whose window was covered and has closed, the share that had no label in time.
+
+    `left_out` are the labelled events whose windows are open or uncovered.
+    """
     one = sums(np.ones(1), np.zeros(1, np.bool_))[0]
-    cut = one * sum(states.get(state, 0) for state in (LATE, UNKNOWN, DEFAULTED))
-    in_time = one * max(0, states.get(OBSERVED, 0) - still_open)
+    late = int((left_out["delay"] > window).sum())
+    cut = one * max(0, sum(states.get(state, 0) for state in (LATE, UNKNOWN, DEFAULTED)) - late)
+    in_time = one * max(0, states.get(OBSERVED, 0) - (len(left_out) - late))
     return shares(cut, in_time, cut + in_time, cut + in_time)[0]

@@ -1,6 +1,8 @@
 """Labelled events beside what production said of them, column by column, and the traffic that they stand for."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 from streamsample.config.tasks import Task
 from streamsample.learning.production import production_predictions, production_probabilities, production_scores
 from streamsample.records import fields
-from streamsample.records.times import HOUR
+from streamsample.records.times import HOUR, MINUTE
 from streamsample.records.values import Floats, Label, Mask, Record, numbers, texts
 
 Evidence = NDArray[np.void]  # of Columns.dtype
@@ -18,24 +20,64 @@ _MAX_GROUPS = 1000
 OTHER_GROUPS = "(other)"
 
 # Closed rounds. `covered` ones have been sampled; `confident` events are those that `confidence` is summed over.
+# `late` events belong to earlier times, and `late_weight` is that of the sampled ones.
 Rounds = NDArray[np.void]
 ROUNDS = np.dtype(
-    [("start", "i8"), ("end", "i8"), ("events", "f8"), ("covered", "?"), ("confidence", "f8"), ("confident", "f8")]
+    [
+        *((name, "i8") for name in ("start", "end")),
+        ("covered", "?"),
+        *((name, "f8") for name in ("events", "confidence", "confident", "late", "late_weight")),
+    ]
 )
+_MOST_UNSURE = 0.02  # of a span's traffic
 
 
 class Timeline:
-    """The traffic between any two times, from its count per hour and its first and last times."""
+    """The traffic between any two times, from its counts per hour and per minute."""
 
-    def __init__(self, hours: Mapping[int, int], first: int | None, last: int, total: int) -> None:
-        self.total = total  # the hours may lack the oldest
-        edges = np.array([edge for start in hours or [0] for edge in (start, start + HOUR)])
-        self._edges = edges.clip(first, last + 1) if hours else edges
-        self._counts = np.repeat(np.cumsum([0, *(hours.values() or [0])]), 2)[1:-1]
+    def __init__(
+        self,
+        hours: Mapping[int, int],
+        minutes: Mapping[int, int],
+        span: tuple[int, int],
+        total: int,
+        complete_since: float = -math.inf,
+    ) -> None:
+        """`span` has the first and last event's times. Events from before `complete_since` may not be counted."""
+        self._total = total  # the hours may lack the oldest
+        self.complete_since = complete_since
+        buckets = sorted(_buckets(hours, minutes)) or [(0, 0, 0)]
+        edges = np.array([(start, stop) for start, stop, _ in buckets]).ravel()
+        self._edges = edges.clip(span[0], span[1] + 1) if hours else edges
+        self._counts = np.repeat(np.cumsum([0, *(count for _, _, count in buckets)]), 2)[1:-1]
 
     def events(self, since: Any, until: Any) -> Floats:
+        """An estimate, which takes events to be evenly spread within each count."""
         before, up_to = (np.interp(time, self._edges, self._counts) for time in (since, until))
         return np.maximum(0, up_to - before)  # type: ignore[no-any-return]
+
+    def known_events(self, since: float, until: float) -> float | None:
+        """The same, or None where the counts are too coarse to tell."""
+        if math.isinf(since) and math.isinf(until):
+            return self._total
+        count = float(self.events(since, until))
+        return count if self._cut_through(since) + self._cut_through(until) <= _MOST_UNSURE * count else None
+
+    def _cut_through(self, time: float) -> float:
+        """The number of events that could lie on either side of a time."""
+        after = int(np.searchsorted(self._edges, time))
+        is_within = 0 < after < len(self._edges) and self._edges[after] > time
+        return float(self._counts[after] - self._counts[after - 1]) if is_within else 0
+
+
+def _buckets(hours: Mapping[int, int], minutes: Mapping[int, int]) -> Iterator[tuple[int, int, int]]:
+    """Each count with its start and stop: an hour's minutes where they are all known, and otherwise the hour."""
+    by_hour = defaultdict(list)
+    for start, count in minutes.items():
+        by_hour[start - start % HOUR].append((start, start + MINUTE, count))
+    for start, count in hours.items():
+        is_whole = sum(part for _, _, part in by_hour[start]) == count
+        yield from by_hour[start] if is_whole else [(start, start + HOUR, count)]
 
 
 class Columns:

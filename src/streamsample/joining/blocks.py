@@ -49,6 +49,8 @@ class Marks(Struct, array_like=True, gc=False):
 
     closed: int = 0  # the rows before this one have had their verdict
     outcomes: dict[int, Outcome] = {}
+    uncovered: set[int] = set()  # the closed rows that have a label, though their window was not covered
+    unwritten: set[int] = set()  # the rows with labels that changed nothing, and so are in no output row yet
 
 
 def by_block(places: Ints) -> dict[int, list[int]]:

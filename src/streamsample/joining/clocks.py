@@ -1,12 +1,10 @@
 """Clocks are event time: they move only with what has been read."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from streamsample.joining.blocks import Agenda
 from streamsample.records.feedback import FIRST_LABELS_KEPT
 from streamsample.records.values import Ints
 
@@ -78,30 +76,11 @@ def earliest(partitions: Collection[Position]) -> int | None:
     return min((partition.earliest for partition in partitions if partition.earliest is not None), default=None)
 
 
-def covered_since(partitions: Collection[Position], whole_window: int) -> int | None:
-    """The earliest end of a window that a source's silence says anything about. Where older records have been
-    deleted, as by retention, the whole window must come after them."""
+def complete_since(partitions: Collection[Position]) -> int:
+    """The time from which the source still had every record when reading began."""
     first = earliest(partitions)
-    return (
-        None if first is None else max(first, *(partition.trimmed_until + whole_window + 1 for partition in partitions))
-    )
+    return FOREVER if first is None else max(first, *(partition.trimmed_until for partition in partitions))
 
 
 def confirmed(partitions: Collection[Position]) -> int:
     return min((partition.confirmed for partition in partitions), default=NEVER)
-
-
-@dataclass(slots=True)
-class Clocks:
-    events: int
-    labels: int
-    since: int | None  # when the labels begin
-    complete: int = NEVER  # the labels are declared complete up to here
-
-    def readings(self, grace: int) -> dict[Agenda, int]:
-        """A block is due when its time on an agenda is at most that agenda's reading."""
-        return {
-            "closing": max(self.labels, self.complete + grace),
-            "covering": NEVER if self.since is None else -self.since,  # runs backwards, as earlier labels show up
-            "retiring": min(self.events, self.labels),  # nothing is let go that either side may still need
-        }

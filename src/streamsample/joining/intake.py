@@ -38,7 +38,6 @@ class Packed:
     counts: Counter[str]  # of the records that were not packed
     parcels: dict[int, Parcel] = field(default_factory=dict)  # by shard
     example_keys: Sequence[str] = ()
-    traffic: Ints | None = None  # the times of all the task's events, held or not
 
 
 class Intake:
@@ -58,7 +57,7 @@ class Intake:
         counts = Counter(filtered=len(batch) - len(wanted), no_key=len(wanted) - len(keyed))
         columns = keys, keyed.payloads, probabilities.tolist(), keyed.ids if on else []
         parcels = self._parcels(True, keyed, hashed, held, columns)
-        return Packed(counts + Counter(not_held=len(keyed) - len(held)), parcels, keys[:3], wanted.times)
+        return Packed(counts + Counter(not_held=len(keyed) - len(held)), parcels, keys[:3])
 
     def labels(self, batch: Batch) -> Packed:
         # With hold_by, only the event can tell whether it was held.
@@ -99,7 +98,9 @@ class Intake:
         step = max(1, min(ROWS, BLOCK_BYTES * count // sum(map(len, columns[1]))))
         blocks, rows = np.divmod(np.arange(count), step)
         ends = times.take(blocks * step + step - 1, mode="clip")
-        until = ends + (rules.held_for if has_events else rules.early + rules.held_for)
+        until = ends + rules.held_for
+        if not has_events:
+            until += np.maximum.reduceat(rules.early_for(times), np.arange(0, count, step))[blocks]
 
         def under(*hashes: Hashes) -> Listings:
             return joined(listings(own, blocks * ROWS + rows, until) for own in hashes)
@@ -111,6 +112,6 @@ class Intake:
             listed, sought = under(ids, keys + _EVENTS), under(ids, keys + _LABELS)
         else:
             listed, sought = under(keys + _LABELS), under(keys + _LABELS, keys + _EVENTS)
-        dues = (times[::step] + (rules.closes_after if has_events else rules.unmatched_after)).tolist()
+        dues = (times[::step] + (rules.closes_after if has_events else rules.early + rules.unmatched_after)).tolist()
         packed = self.codec.cut(has_events, times, columns, step)
         return Parcel(count, packed, "closing" if has_events else "retiring", dues, listed, sought)

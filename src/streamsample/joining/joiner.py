@@ -9,12 +9,14 @@ from streamsample.config.base import read_instant
 from streamsample.config.sources import Reading
 from streamsample.config.tasks import Task
 from streamsample.joining.blocks import AGENDAS, Agenda, Block, Marks
-from streamsample.joining.clocks import NEVER, Clocks
+from streamsample.joining.clocks import NEVER, Position
+from streamsample.joining.coverage import label_coverage
 from streamsample.joining.index import NO_LISTINGS, Index, Listings, shifted
 from streamsample.joining.intake import Intake, Packed
+from streamsample.joining.progress import Clocks
 from streamsample.joining.rules import WAITING
 from streamsample.joining.settlement import Settlement
-from streamsample.records.decoder import NO_TIME, Decoder
+from streamsample.records.decoder import NO_TIME, Decoded, Decoder
 from streamsample.records.feedback import FeedbackDecoder
 from streamsample.records.in_memory import in_memory
 from streamsample.records.rows import as_dicts
@@ -30,7 +32,7 @@ class Joiner:
     >>> joiner = Joiner(
     ...     classes=[False, True],
     ...     events={"id": "id", "time": "ts"},
-    ...     feedback={"id": "ad", "time": "ts", "window": "1h", "default": False},
+    ...     feedback={"id": "ad", "time": "ts", "window": "1h", "default": False, "since": "2026-05-01"},
     ... )
     >>> joiner.add_events([{"id": 1, "ts": "2026-05-01T09:00"}, {"id": 2, "ts": "2026-05-01T09:01"}])
     []
@@ -56,8 +58,8 @@ class Joiner:
         self._intake = Intake(name, task, task.feedback, seed)
         self._decode_events = in_memory(Decoder("events", reading, task.fields()))
         self._decode_labels = in_memory(FeedbackDecoder("feedback", task, task.feedback))
-        self._stated_since = task.feedback.since
-        self._clocks = Clocks(NEVER, NEVER, task.feedback.since)
+        self._events = self._labels = Position()
+        self._complete_until = NEVER
         self._forgotten, self._stored = NEVER, 0
         self._blocks: dict[int, Block] = {}
         self._marks: dict[int, Marks] = {}
@@ -72,20 +74,17 @@ class Joiner:
 
     def add_events(self, records: Iterable[Record]) -> list[Record]:
         decoded = self._decode_events(records)
-        self._clocks.events = int(decoded.clock_times.max(initial=self._clocks.events))
+        self._events = _advanced(self._events, decoded)
         return self._hold(self._intake.events(decoded.batch), self._counts["events"])
 
     def add_labels(self, records: Iterable[Record]) -> list[Record]:
-        decoded, clocks = self._decode_labels(records), self._clocks
-        if len(times := decoded.clock_times[decoded.clock_times != NO_TIME]):
-            clocks.labels = int(times.max(initial=clocks.labels))
-            if self._stated_since is None:
-                clocks.since = int(times.min(initial=clocks.labels if clocks.since is None else clocks.since))
+        decoded = self._decode_labels(records)
+        self._labels = _advanced(self._labels, decoded)
         return self._hold(self._intake.labels(decoded.batch), self._counts["labels"])
 
     def complete_until(self, time: object) -> list[Record]:
         """Declare that every label up to this time has been added, which closes the windows that end by then."""
-        self._clocks.complete = read_instant("time", time) or self._clocks.complete
+        self._complete_until = read_instant("time", time) or self._complete_until
         return self._settle()
 
     def _hold(self, packed: Packed, counts: Counter[str]) -> list[Record]:
@@ -100,10 +99,12 @@ class Joiner:
         return self._settle(shifted(parcel.listed, first), shifted(parcel.sought, first))
 
     def _settle(self, listed: Listings = NO_LISTINGS, sought: Listings = NO_LISTINGS) -> list[Record]:
-        step = Settlement(self._intake, self._blocks, self._marks, self._clocks, self._forgotten)
+        coverage = label_coverage(self._intake.rules, [self._events], [self._labels])
+        clocks = Clocks(self._events.clock, self._labels.clock, coverage, self._complete_until)
+        step = Settlement(self._intake, self._blocks, self._marks, clocks, self._forgotten)
         step.wake(self._index.meetings(listed, sought))
         self._index.add(step.worth_listing(listed))
-        readings = self._clocks.readings(self._intake.rules.grace)
+        readings = clocks.readings(self._intake.rules.grace)
         for agenda, reading in readings.items():
             heap = self._agendas[agenda]
             while heap and heap[0][0] <= reading:
@@ -121,3 +122,7 @@ class Joiner:
         for number in step.retired:
             del self._blocks[number], self._marks[number]
         return as_dicts(step.rows)
+
+
+def _advanced(position: Position, decoded: Decoded) -> Position:
+    return position.having_seen(decoded.clock_times[decoded.clock_times != NO_TIME], decoded.first_labels)

@@ -1,6 +1,6 @@
 """One step of a join: from blocks, their marks and the clocks, to changed outcomes."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -9,9 +9,9 @@ from msgspec import UNSET, Raw, Struct
 
 from streamsample.joining import rules as states
 from streamsample.joining.blocks import ROWS, Agenda, Block, HeldEvent, HeldLabel, Marks, by_block
-from streamsample.joining.clocks import Clocks
 from streamsample.joining.index import Listings
 from streamsample.joining.intake import Intake
+from streamsample.joining.progress import Clocks
 from streamsample.joining.rules import Outcome
 from streamsample.records.rows import DEFAULTED, FEEDBACK, LabelledRow, UnmatchedRow, withdrawn
 from streamsample.records.times import iso
@@ -19,6 +19,7 @@ from streamsample.records.values import Ints
 
 _WAITING, _MATCHED, _UNKNOWN = Outcome(states.WAITING), Outcome(states.MATCHED), Outcome(states.UNKNOWN)
 _LOSERS = (states.REPEAT, states.CONFLICT)
+_NOT_COVERED = (states.UNCOVERED, states.TOO_OLD)
 
 
 class Change(Struct, gc=False):
@@ -41,11 +42,11 @@ class Settlement:
         forgotten: int,
     ) -> None:
         self._intake, self._rules = intake, intake.rules
-        self._blocks, self._old_marks, self._since = blocks, marks, clocks.since
+        self._blocks, self._old_marks, self._coverage = blocks, marks, clocks.coverage
         self._readings = clocks.readings(intake.rules.grace)
         self._moved: dict[int, HeldEvent] = {}  # by place
         self._beaten: list[int] = []
-        self.forgotten = forgotten  # the newest time of a label that has been let go
+        self.forgotten = forgotten  # the newest time of an event that a label which was let go could belong to
         self.marks = _Drafts(marks)
         self.dues: dict[tuple[Agenda, int], int | None] = {}
         self.retired: list[int] = []
@@ -84,29 +85,48 @@ class Settlement:
         elif agenda == "covering":
             self._cover(number, block)
         else:
-            self.retired.append(number)
+            self._retire(number, block)
 
     def finish(self) -> None:
         """Compare each moved event with what it was, so that states it only passed through give no row."""
-        unmarked, has_default = Marks(), self._rules.default is not None
+        unmarked, retired = Marks(), set(self.retired)
         for event in self._moved.values():
             old, new = self._old_marks.get(event.number, unmarked), self.marks[event.number]
             before, after = self._outcome(event, old), self._outcome(event, new)
             self.event_counts[before.state] -= 1
             self.event_counts[after.state] += 1
+            is_news = before != after
+            if self._rules.has_shared_keys:
+                is_news = self._needs_row(event, before, after, is_last_chance=event.number in retired)
+            was_fair, is_fair = self._is_fair(event, old), self._is_fair(event, new)
+            if not is_news and was_fair == is_fair:
+                continue
             was = None if before.label is None else self._row(event, before)
             now = None if after.label is None else self._row(event, after)
-            if now and before != after:
+            if now and is_news:
                 self.rows.append(now)
                 if after.revision:
                     self.observed.append((event.id, event.time))
             elif was and not now:
                 self.rows.append(withdrawn(was))
-            # With a default, positives come early and negatives late; only closed windows are fair.
-            if has_default:
-                was, now = was if event.row < old.closed else None, now if event.row < new.closed else None
-            if was != now:
-                self.changes.append(Change(event.time, was, now))
+            change = Change(event.time, was if was_fair else None, now if is_fair else None)
+            if change.before or change.after:
+                self.changes.append(change)
+
+    def _is_fair(self, event: HeldEvent, marks: Marks) -> bool:
+        """Whether samples and models may take the event's row. With a default, positives come early and negatives
+        late or never, so only closed and covered windows are a fair sample."""
+        return self._rules.default is None or (event.row < marks.closed and event.row not in marks.uncovered)
+
+    def _needs_row(self, event: HeldEvent, before: Outcome, after: Outcome, is_last_chance: bool) -> bool:
+        """Each label of a shared key reaches many events. Those that change nothing are told in one row at the end."""
+        unwritten = self.marks[event.number].unwritten
+        if before != after:
+            unwritten.add(event.row)
+        is_needed = event.row in unwritten and (is_last_chance or before.decision() != after.decision())
+        if is_needed:
+            unwritten.remove(event.row)
+        return is_needed
 
     def worth_listing(self, new: Listings) -> Listings:
         """Not the copies that have lost, or each further copy would wake all those before it."""
@@ -152,14 +172,15 @@ class Settlement:
 
     def _judge(self, events: list[HeldEvent], labels: list[HeldLabel]) -> None:
         evidence, marks, rules = states.distinct(labels), self.marks, self._rules
-        times = [label.time for label in evidence]
         matched: set[int] = set()
         for event in events:
-            start, stop = bisect_left(times, event.time - rules.early), bisect_right(times, event.time + rules.reach)
-            matched.update(times[start:stop])
+            reached = rules.within_reach(event.time, evidence)
+            matched.update([label.time for label in reached])
             known = marks[event.number].outcomes.get(event.row, _WAITING)
-            if stop - start > known.revision and known.state not in _LOSERS:
-                self._set(event, rules.judge(event.time, evidence[start:stop]))
+            if len(reached) > known.revision and known.state not in _LOSERS:
+                if known.state in _NOT_COVERED:
+                    marks[event.number].uncovered.add(event.row)
+                self._set(event, rules.judge(event.time, reached))
         for label in labels:
             outcomes = marks[label.number].outcomes
             if label.time in matched and (state := outcomes.get(label.row, _WAITING).state) != states.MATCHED:
@@ -171,41 +192,64 @@ class Settlement:
         rules, marks, times = self._rules, self.marks[number], block.times
         closing = range(marks.closed, bisect_right(times, self._readings["closing"] - rules.closes_after))
         marks.closed = closing.stop
-        if rules.default is None:
+        is_covered = not closing or self._is_covered(times[closing[0]], times[closing[-1]])
+        if rules.default is None and (is_covered or not rules.needs_whole_windows):
             empty = len(closing) - sum(map(closing.__contains__, marks.outcomes))
             self.event_counts[states.WAITING] -= empty
             self.event_counts[states.UNKNOWN] += empty
         else:
             self._move(self._intake.codec.events(number, block, closing))
-            for row in closing:
-                if row in marks.outcomes:
-                    continue
-                if times[row] - rules.early <= self.forgotten:
-                    marks.outcomes[row] = Outcome(states.TOO_OLD)
-                elif self._since is None or times[row] + rules.window < self._since:
-                    marks.outcomes[row] = Outcome(states.UNCOVERED)
-            self._cover(number, block)
+            if not is_covered:
+                self._mark_uncovered(number, block, closing)
         if marks.closed < len(times):
             self.dues["closing", number] = times[marks.closed] + rules.closes_after
         else:
             self.dues["retiring", number] = times[-1] + rules.held_for
 
+    def _is_covered(self, first: int, last: int) -> bool:
+        return first > self.forgotten and self._coverage.covers(first, last)
+
+    def _mark_uncovered(self, number: int, block: Block, rows: Iterable[int]) -> None:
+        marks = self.marks[number]
+        for row in rows:
+            time = block.times[row]
+            if self._is_covered(time, time):
+                continue
+            if row in marks.outcomes:
+                marks.uncovered.add(row)
+            elif time <= self.forgotten or self._coverage.is_in_gap(time):
+                marks.outcomes[row] = Outcome(states.TOO_OLD)
+            else:
+                marks.outcomes[row] = Outcome(states.UNCOVERED)
+        self._cover(number, block)
+
     def _cover(self, number: int, block: Block) -> None:
         """Give their default to the windows that the labels have turned out to cover."""
-        outcomes, covered = self.marks[number].outcomes, []
-        for row in sorted(row for row, outcome in outcomes.items() if outcome.state == states.UNCOVERED):
-            end = block.times[row] + self._rules.window
-            if self._since is not None and end >= self._since:
-                del outcomes[row]
+        marks, covered = self.marks[number], []
+        empty = {row for row, outcome in marks.outcomes.items() if outcome.state == states.UNCOVERED}
+        for row in sorted(empty | marks.uncovered):
+            time = block.times[row]
+            if time < self._coverage.since:
+                self.dues["covering", number] = -time
+            elif row in empty and not self._coverage.is_in_gap(time):
+                del marks.outcomes[row]
                 covered.append(row)
-            else:
-                self.dues["covering", number] = -end
+            elif self._is_covered(time, time):
+                marks.uncovered.remove(row)
+                covered.append(row)
         if covered:
             self._move(self._intake.codec.events(number, block, covered))
 
+    def _retire(self, number: int, block: Block) -> None:
+        self.retired.append(number)
+        if unwritten := self.marks[number].unwritten:
+            self._move(self._intake.codec.events(number, block, sorted(unwritten)))
+
     def _age_labels(self, number: int, block: Block) -> None:
         rules, marks, times, clock = self._rules, self.marks[number], block.times, self._readings["retiring"]
-        aged = range(marks.closed, bisect_right(times, clock - rules.unmatched_after))
+        earlies = rules.early_for(np.asarray(times))
+        early, longest_early = int(earlies.min()), int(earlies.max())  # they differ if some labels are dates
+        aged = range(marks.closed, bisect_right(times, clock - early - rules.unmatched_after))
         marks.closed = aged.stop
         if rows := [row for row in aged if row not in marks.outcomes]:
             lonely = self._intake.codec.labels(number, block, rows)
@@ -217,12 +261,12 @@ class Settlement:
                     row = UnmatchedRow(label.key, self._intake.name, label.value, iso(label.time), Raw(label.payload))
                     self.unmatched.append(row)
         if marks.closed < len(times):
-            self.dues["retiring", number] = times[marks.closed] + rules.unmatched_after
-        elif clock < (end := times[-1] + rules.early + rules.held_for):
+            self.dues["retiring", number] = times[marks.closed] + early + rules.unmatched_after
+        elif clock < (end := times[-1] + longest_early + rules.held_for):
             self.dues["retiring", number] = end
         else:
             self.retired.append(number)
-            self.forgotten = max(self.forgotten, times[-1])
+            self.forgotten = max(self.forgotten, times[-1] + longest_early)
 
 
 class _Drafts(dict[int, Marks]):
@@ -233,5 +277,7 @@ class _Drafts(dict[int, Marks]):
 
     def __missing__(self, number: int) -> Marks:
         old = self._stored.get(number)
-        draft = self[number] = Marks(old.closed, old.outcomes.copy()) if old else Marks()
+        draft = self[number] = (
+            Marks(old.closed, old.outcomes.copy(), old.uncovered.copy(), old.unwritten.copy()) if old else Marks()
+        )
         return draft

@@ -22,6 +22,7 @@ class Round(Struct):
     confidence_count: int
     closed_at: int
     newest: int  # the time of the newest event that had been read by then
+    late: int = 0  # of the events, those that belong to rounds that had closed long before
 
 
 class Pick(Struct, tag="pick"):
@@ -185,4 +186,13 @@ class Expired(Struct, tag="expired"):
     before: int
 
 
-JournalEntry = Pick | Answer | Start | Reset | TopicEpoch | SeparateGroup | Expired
+class CoveredWindows(Struct, tag="coverage"):
+    """The events of the task `id` whose windows were covered by labels and have closed, since the last start."""
+
+    id: str
+    generation: int
+    spans: list[tuple[int, int]]  # of event times, with both ends included
+    events_since: int  # the time from which every event had been read
+
+
+JournalEntry = Pick | Answer | Start | Reset | TopicEpoch | SeparateGroup | Expired | CoveredWindows

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from streamsample.config.base import Budget
 from streamsample.config.queues import MAX_ROUND_ITEMS, Queue
 from streamsample.records.times import HOUR
 from streamsample.records.values import Ints
 
 USUAL_ROUND_ITEMS = 20
+_LEAST_STEPS_BACK = 20  # an ordered batch has one for each partition
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,8 +50,17 @@ class Schedule:
         return self.end(start) * rate.items // rate.period - start * rate.items // rate.period
 
     def starts(self, times: Ints, open_from: int) -> Ints:
-        """An event that just missed its round joins the first open one."""
+        """An event whose round has closed joins the first open one."""
         return (times - times % self.length).clip(min=open_from)
 
-    def earliest_welcome(self, open_from: int) -> int:
+    def late_before(self, open_from: int) -> int:
+        """Events from before this time are late by more than a slow partition explains."""
         return open_from - max(self.length, HOUR)
+
+    def unordered_since(self, times: Ints) -> int | None:
+        """If a batch is in no order of time, as a nightly job's is: the time from which more events may yet come."""
+        steps_back = int((np.diff(times) < -self.length).sum())
+        if steps_back < max(_LEAST_STEPS_BACK, len(times) // 10):
+            return None
+        low, high = np.quantile(times, [0.25, 0.75]).tolist()
+        return int(low - (high - low))

@@ -12,6 +12,7 @@ from streamsample.store.shards import Store
 Advice = Iterator[tuple[str, str]]  # a subject that stays the same while the figures change, and the message
 _ENOUGH_LABELS = 20
 _FEW_MATCHES = 0.05
+_FEW_UNCOVERED = 0.01
 _MEMORY_SHARE = 0.7  # of Redis's memory, for all joins together
 
 
@@ -88,21 +89,23 @@ def _about_join(name: str, feedback: Feedback, join: Report, sources: Report) ->
             f"{examples['events']}; labels: {examples['labels']}) and the times (events: "
             f"{sources['events']['clock']}; labels: {source['clock']})",
         )
-    if uncovered := events.get(rules.UNCOVERED):
+    # Nearly every pipeline has a few events from before its first label.
+    if (uncovered := events.get(rules.UNCOVERED, 0)) > _FEW_UNCOVERED * sum(events.values()):
         yield (
             f"uncovered:{name}",
-            f"{name}: {uncovered:,} events have no default, as the labels do not reach back to their windows "
-            f"(the first: {source['first'] or 'none yet'}). If the source covers them, set {key}.since",
+            f"{name}: {uncovered:,} events do not count, as their windows began before the labels do "
+            f"({join['covered_since'] or 'none has come yet'}). If the source covers them, set {key}.since",
         )
     event_clock, label_clock = sources["events"]["clock"], source["clock"] or sources["events"]["first"]
     silence = times.from_iso(event_clock) - times.from_iso(label_clock) if event_clock and label_clock else 0
     if silence > feedback.window and not source["lag"] and events.get(rules.WAITING):
-        remedy = f"set {key}.max_silence" if feedback.topic else "run with --complete-until TIME"
-        yield (
-            f"silent:{name}",
-            f"{name}: the labels stop {times.span(silence)} before the events do, so {events[rules.WAITING]:,} "
-            f"windows stay open. If no label is missing, {remedy}",
-        )
+        stop = f"{name}: the labels stop {times.span(silence)} before the events do"
+        if feedback.max_silence and feedback.topic:
+            effect = f"windows close all the same, {times.span(feedback.max_silence)} later. Is their producer running?"
+        else:
+            remedy = f"set {key}.max_silence" if feedback.topic else "run with --complete-until TIME"
+            effect = f"{events[rules.WAITING]:,} windows stay open. If no label is missing, {remedy}"
+        yield f"silent:{name}", f"{stop}, so {effect}"
 
 
 def memory_advice(config: Config, needs: Mapping[str, int], limit: int) -> Advice:

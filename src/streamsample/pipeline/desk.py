@@ -28,6 +28,7 @@ from streamsample.store.shards import Commit, Store
 from streamsample.transport.base import Output
 
 _ROUNDS_PER_STEP = 100
+_WAIT_FOR_UNORDERED = 30 * times.SECOND
 _decode_item = msgspec.json.Decoder(QueueRow).decode
 
 
@@ -43,11 +44,20 @@ class Desk:
         self.queue.fit_overlap()
         self._events_end = config.events.path is not None
 
-    def close_rounds(self) -> bool:
-        """Seal, journal and serve the rounds that are over. Returns whether there were any."""
+    def close_rounds(self, is_ending: bool = False) -> bool:
+        """Seal, journal and serve the rounds that are over. Returns whether there were any.
+
+        While events come in no order of time, their rounds wait for the rest, unless the run `is_ending`.
+        """
         positions = self.queue.track.read().values()
         starts = [start for start, _ in self.queue.candidates.cells(limit=_ROUNDS_PER_STEP)]
         over = [start for start in starts if self._is_over(start, positions)]
+        if (
+            over
+            and not is_ending
+            and times.now() < (progress := self.queue.progress()).unordered_at + _WAIT_FOR_UNORDERED
+        ):
+            over = [start for start in over if self.schedule.end(start) <= progress.unordered_since]
         if not over:
             return False
         self.follow_journal()
@@ -107,14 +117,20 @@ class Desk:
         if end <= clocks.source_clock(positions):
             return True
         nothing_follows = is_read if self._events_end else end <= clocks.confirmed(positions)
-        # A round that holds only latecomers has not begun; closing it would spend the future's budget.
-        return nothing_follows and start <= clocks.newest(positions)
+        newest = clocks.newest(positions)
+        if not nothing_follows or start <= newest:
+            return nothing_follows
+        # The round has only late events, and closing it spends the budget of events that are yet to come. That is
+        # worth it for a full round of them, for one period at most, and never ahead of the wall clock.
+        may_borrow = start <= newest + self.schedule.budget.period and end <= times.now()
+        return may_borrow and self.queue.tally(start).late >= self.schedule.size(start)
 
     def _draw(self, start: int, newest: int) -> Iterator[Pick]:
         _, candidates = next(self.queue.candidates.read([(start, 0)]))
         drawn, tally = candidates.trimmed(self.schedule.size(start)), self.queue.tally(start)
         threshold = drawn.threshold if math.isfinite(drawn.threshold) else None
-        closed = Round(start, self.schedule.end(start), len(drawn.entries), threshold, *tally, times.now(), newest)
+        end, size = self.schedule.end(start), len(drawn.entries)
+        closed = Round(start, end, size, threshold, closed_at=times.now(), newest=newest, **tally._asdict())
         for rank, entry in enumerate(drawn.entries):
             item = replace(_decode_item(entry.body), reason="round", probability=drawn.probability(entry))
             yield Pick(entry.id, closed, rank, entry.key, entry.log_weight, item)
@@ -158,7 +174,7 @@ def _first_picks(entries: Sequence[Pick | Answer], progress: Progress) -> tuple[
             picks.append(pick)
             progress = replace(progress, serving=drawn.start, last_rank=pick.rank)
         if drawn.end > progress.open_from:  # Redis never sealed this round, so it has lost it, and its positions
-            progress = replace(progress, open_from=drawn.end, restored_until=drawn.newest)
+            progress = replace(progress, open_from=drawn.end, restored_until=drawn.newest, restored_at=drawn.closed_at)
         if pick.rank + 1 == drawn.size and drawn.end > progress.served_until:
             progress = replace(progress, served_until=drawn.end)
     return picks, progress

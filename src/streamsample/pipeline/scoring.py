@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from streamsample.config.pipeline import Config
+from streamsample.joining import clocks
 from streamsample.labelling.weights import Weigher
 from streamsample.learning.learner import Learner, Scores
 from streamsample.learning.production import production_scores
@@ -18,12 +19,11 @@ from streamsample.records import times
 from streamsample.records.batch import Batch
 from streamsample.records.decoder import Decoded
 from streamsample.records.rows import QueueRow
-from streamsample.records.values import Floats, Ints, Label, Lazy, grouped
+from streamsample.records.values import Floats, Ints, Label, Lazy, Mask, grouped
 from streamsample.sampling.design import Draw, priority_keys
 from streamsample.sampling.gate import Gate
 from streamsample.sampling.hashing import salt
-from streamsample.store import charts
-from streamsample.store.queues import Tally
+from streamsample.store.queues import Progress, Tally
 from streamsample.store.shards import Commit
 
 
@@ -50,18 +50,17 @@ class Scoring:
         progress = queue.progress()  # after the slow part, so that it is seldom out of date
         queue.expect(commit, progress, "open_from")
         moments = np.full(len(wanted), times.now()) if schedule.by_arrival else wanted.times
-        has_round = (wanted.times <= progress.restored_until) & (schedule.by_arrival | (moments < progress.open_from))
-        in_time = ~has_round & (moments >= schedule.earliest_welcome(progress.open_from))
-        batch, scores = wanted.keep(in_time), scores.keep(in_time)
-        filtered, too_late = len(decoded.batch) - len(wanted), int((~in_time & ~has_round).sum())
-        commit.count(queue.track.stage, {"scored": len(wanted) - too_late, "filtered": filtered, "too_late": too_late})
-        charts.count_hours(commit, queue.track, wanted.times)
+        is_new = ~self._were_offered(wanted.times, moments, progress)
+        batch, scores, moments = wanted.keep(is_new), scores.keep(is_new), moments[is_new]
+        commit.count(queue.track.stage, {"scored": len(wanted), "filtered": len(decoded.batch) - len(wanted)})
+        if (since := schedule.unordered_since(moments)) is not None:
+            queue.note_disorder(commit, since, times.now())
         queue.track.note(commit, {"model": self._learner.state})
         if scores.version == "production" and len(batch):
             queue.track.note(commit, {"unusable_scores": int(np.isnan(scores.uncertainty).all())})
         if not len(batch):
             return
-        starts = schedule.starts(moments[in_time], progress.open_from)
+        starts = schedule.starts(moments, progress.open_from)
         items = Items(self._desk.task, self._task.classes or [], batch, scores, starts)
         confidence, _ = production_scores(self._task, batch.records)
         features = features if batch is wanted else self._learner.features(batch.records)
@@ -70,7 +69,7 @@ class Scoring:
         keys = priority_keys(batch.digests, self._salt, log_weights)
         as_items = replace(batch, payloads=Lazy(len(batch), lambda row: msgspec.json.encode(items.row(row))))
         queue.candidates.offer(commit, self._gate, Draw(as_items, keys, log_weights, starts))
-        self._tally(commit, np.exp(log_weights), confidence, starts)
+        self._tally(commit, np.exp(log_weights), confidence, starts, moments < schedule.late_before(progress.open_from))
         self._flag(commit, items, scores, starts)
 
     def catch_up(self) -> None:
@@ -82,9 +81,16 @@ class Scoring:
             track.note(commit, {"model": self._learner.state})
             commit.apply()
 
-    def _tally(self, commit: Commit, weights: Floats, confidence: Floats, starts: Ints) -> None:
+    def _were_offered(self, event_times: Ints, moments: Ints, progress: Progress) -> Mask:
+        """Which events are being read again, after their rounds came back from the journal."""
+        is_in_closed_round = self._desk.schedule.by_arrival | (moments < progress.open_from)
+        found: Mask = is_in_closed_round & (event_times <= progress.restored_until)
+        has_caught_up = found.any() and clocks.confirmed(self.tracks[0].read().values()) > progress.restored_at
+        return np.zeros_like(found) if has_caught_up else found
+
+    def _tally(self, commit: Commit, weights: Floats, confidence: Floats, starts: Ints, is_late: Mask) -> None:
         rounds, places = grouped(starts)
-        summed = None, weights, np.nan_to_num(confidence), confidence >= 0
+        summed = None, weights, np.nan_to_num(confidence), confidence >= 0, is_late
         for start, *sums in zip(rounds, *(np.bincount(places, own).tolist() for own in summed), strict=True):
             self._desk.queue.add_to_tally(commit, start, Tally(*sums))
 

@@ -8,8 +8,10 @@ from dataclasses import replace
 from streamsample.config.pipeline import Config
 from streamsample.errors import StaleCommitError
 from streamsample.joining import clocks
-from streamsample.joining.clocks import NEVER, Clocks, Position
+from streamsample.joining.clocks import NEVER, Position
+from streamsample.joining.coverage import label_coverage
 from streamsample.joining.intake import Intake
+from streamsample.joining.progress import Clocks
 from streamsample.joining.settlement import Settlement
 from streamsample.pipeline.desk import Desk
 from streamsample.pipeline.teaching import Teacher
@@ -73,10 +75,8 @@ class Settler:
             label_clock = max(label_clock, confirmed - feedback.max_silence)
         # The declaration is about the source; it holds for the store once the source has been read to its end.
         declared = self._complete_until if confirmed >= self._started else None
-        rules, since = self.intake.rules, feedback.since
-        if since is None:
-            since = clocks.covered_since(labels, rules.early + rules.window)
-        return Clocks(clocks.source_clock(events), label_clock, since, NEVER if declared is None else declared)
+        coverage = label_coverage(self.intake.rules, events, labels)
+        return Clocks(clocks.source_clock(events), label_clock, coverage, NEVER if declared is None else declared)
 
     def _settle(self, shard: JoinShard, commit: Commit, work: Work) -> None:
         blocks, marks = shard.load(work.places, [number for _, number in work.due])

@@ -31,14 +31,17 @@ class Ledger:
 
     def __init__(self, store: Store, decoder: Decoder, fields: Iterable[str] = ()) -> None:
         self.tracks = [Track(decoder.name, store.home)]
-        self._decoder, self._unseen = decoder, {*fields, *decoder.reading.drop}
+        self._decoder = decoder
+        watched = {*fields, *decoder.reading.drop}
+        self._unseen = set(watched)
+        store.on_stale(lambda: self._unseen.update(watched))
 
     def plan(self, decoded: Decoded, commits: Commits) -> None:
         track = self.tracks[0]
         commit = commits[track]
         commit.count(track.stage, decoded.counts)
         if track.stage == "events":
-            charts.count_hours(commit, track, decoded.batch.times)
+            charts.count_traffic(commit, track, decoded.batch.times)
         outbox.send(commit, "dead", decoded.dead)
         if decoded.dead:
             track.note(commit, {"dead": decoded.dead[-1].reason})
@@ -74,8 +77,6 @@ class Holding:
                 commit.count(track.stage, {WAITING: parcel.size})
             if number == 0:
                 commit.count(track.stage, packed.counts)
-                if packed.traffic is not None:
-                    charts.count_hours(commit, track, packed.traffic)
                 if packed.example_keys:
                     track.note(commit, {"examples": ", ".join(key[:60] for key in packed.example_keys)})
 

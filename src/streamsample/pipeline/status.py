@@ -6,9 +6,11 @@ from typing import Any
 from streamsample.config.pipeline import Config
 from streamsample.config.sources import Reading
 from streamsample.joining import clocks
-from streamsample.joining.clocks import NEVER, Position
+from streamsample.joining.clocks import FOREVER, NEVER, Position
+from streamsample.joining.coverage import label_coverage
 from streamsample.joining.intake import Intake
 from streamsample.labelling.rounds import Schedule
+from streamsample.pipeline.redaction import Redactor
 from streamsample.records import times
 from streamsample.records.offsets import broker_offset
 from streamsample.store import charts, outbox, workers
@@ -38,7 +40,7 @@ def status(config: Config, store: Store) -> Report:
     facts = server_facts(store)
     return {
         "name": config.name,
-        "sources": {name: _source(store, name, reading) for name, reading in config.readings().items()},
+        "sources": {name: _source(config, store, name, reading) for name, reading in config.readings().items()},
         "samples": {name: _counts(store, f"sample:{name}") for name in config.samples},
         "tasks": {name: _task(config, store, name) for name in config.tasks},
         "outbox": sum(map(outbox.backlog, store.shards)),
@@ -76,10 +78,10 @@ def _counts(store: Store, owner: str) -> dict[str, int]:
 
 
 def _time(moment: int | None) -> str | None:
-    return None if moment is None or moment == NEVER else times.iso(moment)
+    return None if moment is None or not NEVER // 2 < moment < FOREVER else times.iso(moment)
 
 
-def _source(store: Store, name: str, reading: Reading) -> Report:
+def _source(config: Config, store: Store, name: str, reading: Reading) -> Report:
     track, counts = Track(name, store.home), _counts(store, name)
     positions, notes = track.read(), track.notes()
     if reading.topic:
@@ -103,7 +105,7 @@ def _source(store: Store, name: str, reading: Reading) -> Report:
             }
             for number, position in sorted(positions.items())
         },
-        "last_dead_letter": notes.get("dead"),
+        "last_dead_letter": Redactor(config).dead_letter_reason(notes.get("dead")),
         "fields_seen": sorted(note.removeprefix("seen:") for note in notes if note.startswith("seen:")),
     }
 
@@ -128,26 +130,34 @@ def _holder(positions: Mapping[int, Position], reading: Reading) -> str:
 def _task(config: Config, store: Store, name: str) -> Report:
     task = config.tasks[name]
     return {
-        "join": task.feedback and _join(store, Intake(name, task, task.feedback, config.seed)),
+        "join": task.feedback and _join(config, store, name),
         "queue": task.queue and queue_status(config, store, name),
-        "functions": _functions(store, f"functions:{name}") if task.functions else None,
+        "functions": _functions(config, store, f"functions:{name}") if task.functions else None,
     }
 
 
-def _functions(store: Store, stage: str) -> Report:
-    failures = Track(stage, store.home).notes()
+def _functions(config: Config, store: Store, stage: str) -> Report:
+    failures = {name: Redactor(config).failure(note) for name, note in Track(stage, store.home).notes().items()}
     return {"events": _counts(store, stage), "votes": _counts(store, f"{stage}:votes"), "failures": failures}
 
 
-def _join(store: Store, intake: Intake) -> Report:
+def _join(config: Config, store: Store, name: str) -> Report:
+    feedback = config.feedbacks()[name]
+    intake = Intake(name, config.tasks[name], feedback, config.seed)
     shards = [JoinShard(shard, intake) for shard in store.shards]
     events, labels = shards[0].events, shards[0].labels
     counts = _counts(store, events.stage)
     projected = round(sum(shard.bytes_a_microsecond() for shard in shards) * intake.rules.held_for)
+    coverage = label_coverage(intake.rules, events.read().values(), labels.read().values())
+    key_fields = [*(feedback.on or config.events.id), *feedback.id]
     return {
         "events": counts,
         "labels": _counts(store, labels.stage),
-        "example_ids": {"events": events.notes().get("examples"), "labels": labels.notes().get("examples")},
+        "covered_since": _time(coverage.since),
+        "example_ids": {
+            side: Redactor(config).example_ids(track.notes().get("examples"), key_fields)
+            for side, track in (("events", events), ("labels", labels))
+        },
         "projected_bytes": projected if projected and sum(counts.values()) >= _PROJECT_AFTER_EVENTS else None,
     }
 
@@ -177,6 +187,6 @@ def queue_status(config: Config, store: Store, name: str) -> Report:
         "items": counts,
         "events": events,
         "next_round_closes": next_close,
-        "model": notes.get("model"),
+        "model": Redactor(config).failure(notes["model"]) if "model" in notes else None,
         "unusable_scores": notes.get("unusable_scores") == "1" and not notes["model"].startswith("learned"),
     }

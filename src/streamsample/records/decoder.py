@@ -93,9 +93,19 @@ class Decoder:
             batch,
             +Counter(dict(zip(OUTCOMES, tally, strict=True))),
             [self._dead_letter(bundle, index, reason) for index, reason in sorted(draft.reasons.items())],
-            np.minimum(clock_times, bundle.arrivals),  # a producer's fast clock closes no window
+            self._capped(clock_times, bundle),
             self._first_labels(batch),
         )
+
+    def _capped(self, clock_times: Ints, bundle: Bundle) -> Ints:
+        """No record counts as later than its arrival, so that a producer's fast clock closes no window.
+
+        A Kafka timestamp is the producer's to set. Where most lie well before the records' own times, they do not tell
+        the arrival, and the time of reading does.
+        """
+        is_ahead = (clock_times > bundle.arrivals + self.reading.max_ahead)[clock_times != NO_TIME]
+        arrivals = _read_at(bundle) if 2 * is_ahead.sum() > len(is_ahead) else bundle.arrivals
+        return clock_times.clip(max=arrivals)
 
     def _first_labels(self, batch: Batch) -> tuple[int, ...] | None:
         """None, unless the source is one of labels."""
@@ -182,8 +192,9 @@ class Decoder:
             return stamps[draft.origins], {}
         values = fields.column(draft.records, field)
         moments, faults = self._instants(values)
-        for event in np.flatnonzero(moments > bundle.arrivals[draft.origins] + self.reading.max_ahead).tolist():
-            ahead = times.span(int(moments[event] - bundle.arrivals[draft.origins[event]]))
+        read_at = _read_at(bundle)[draft.origins]
+        for event in np.flatnonzero(moments > read_at + self.reading.max_ahead).tolist():
+            ahead = times.span(int(moments[event] - read_at[event]))
             faults[event] = f"is {ahead} ahead of the record's arrival, more than max_ahead allows"
             moments[event] = NO_TIME
         missing = f'the time field "{field}" is missing or empty'
@@ -246,3 +257,8 @@ class Decoder:
             except UnicodeDecodeError:
                 letter.record_base64 = value
         return letter
+
+
+def _read_at(bundle: Bundle) -> Ints:
+    """The wall time at which each record was read. For a file's rows that is their stored arrival."""
+    return np.full(len(bundle.values), times.now()) if bundle.rows is None else bundle.arrivals

@@ -1,6 +1,6 @@
 """A field is a key as it stands or, failing that, a dotted path."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import product, repeat
 from operator import is_
@@ -25,6 +25,11 @@ def top_keys(field: str) -> list[str]:
 
 def is_within(field: str, parent: str) -> bool:
     return field == parent or field.startswith(parent + ".")
+
+
+def overlaps_any(field: str, others: Iterable[str]) -> bool:
+    """Whether the field is one of the others, lies within one, or holds one."""
+    return any(is_within(field, other) or is_within(other, field) for other in others)
 
 
 def holder(record: Record, field: str) -> tuple[Record, str] | None:

@@ -12,7 +12,7 @@ import msgspec
 
 from streamsample.errors import RecordError
 from streamsample.records.columns import Inner, parse_columns
-from streamsample.records.fields import is_within, top_keys
+from streamsample.records.fields import overlaps_any, top_keys
 from streamsample.records.values import Record, loads
 
 MAX_BYTES = 1_000_000  # leaves room for a row's own fields in Kafka's default message size
@@ -135,4 +135,4 @@ class BatchParser:
         return Inner(key, tuple(filter(floats.get, floats)), tuple(filterfalse(floats.get, floats)))
 
     def _is_exact(self, field: str) -> bool:
-        return any(is_within(field, own) or is_within(own, field) for own in self._exact)
+        return overlaps_any(field, self._exact)

@@ -51,6 +51,11 @@ def from_iso(spelled: str) -> int:
     return micros(datetime.fromisoformat(spelled))
 
 
+def from_iso_column(spelled: list[str]) -> Ints:
+    """Reads what `iso` wrote, many times at once."""
+    return np.array([time[:-1] for time in spelled], "datetime64[us]").astype(np.int64)
+
+
 def is_between(moment: int, since: int | None, until: int | None) -> bool:
     return (since is None or since <= moment) and (until is None or moment < until)
 

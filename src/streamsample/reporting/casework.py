@@ -1,15 +1,20 @@
 """Follows the output for one task, reading only what is new each time."""
 
+from streamsample.errors import InputError
 from streamsample.estimation.evidence import Columns
+from streamsample.joining.clocks import NEVER
 from streamsample.labelling.journal import JournalEntry
 from streamsample.labelling.logbook import Logbook
 from streamsample.labelling.rounds import Schedule
+from streamsample.pipeline.coverage import CoverageHistory, Windows, windows
 from streamsample.pipeline.results import flush
 from streamsample.pipeline.session import Session
 from streamsample.records import times
+from streamsample.records.fields import overlaps_any
 from streamsample.records.rows import DEFAULTED, FEEDBACK, LabelledRow, decoded, keep_latest
 from streamsample.records.values import Label, pages
 from streamsample.reporting.outcomes import Outcomes
+from streamsample.store.queues import QueueStore
 from streamsample.transport.base import Bookmark
 
 _STEP = 2000
@@ -19,6 +24,8 @@ class Casework:
     def __init__(self, session: Session, name: str, by: str | None = None) -> None:
         self.session, self.name, self.by = session, name, by
         self.task = session.config.task(name)
+        if by and overlaps_any(by, session.config.events.drop):
+            raise InputError(f'by = "{by}" would show a field that events.drop removes')
         self.has_times = not session.config.events.is_row_ordered()
         self.columns = Columns(self.task, by)
         self._start(0)
@@ -26,17 +33,19 @@ class Casework:
     def _start(self, generation: int) -> None:
         self._generation = generation
         self.logbook, self.outcomes = Logbook(self.name, self.task), Outcomes(self.columns)
+        self.windows = Windows([], NEVER)
+        self.coverage = CoverageHistory(self.name, generation)
         self._journal, self._labelled = Bookmark(), Bookmark()
         self._observed: dict[str, LabelledRow] = {}  # of the picks, and of events that may yet be picked
 
     def catch_up(self) -> None:
-        flush(self.session)
         if (generation := self.session.store.generation(f"task:{self.name}")) != self._generation:
             self._start(generation)
         try:
-            if self.task.queue:
-                self.logbook.add(decoded(self.session.output.read("journal", self._journal), JournalEntry))
+            self._read_journal()
             if self.task.feedback and FEEDBACK not in self.task.exclude:
+                self.windows = windows(self.session, self.name, self.coverage)
+                flush(self.session)
                 self._read_feedback()
         except BaseException:
             self._start(generation)  # the bookmarks may be past rows that were not taken in
@@ -45,9 +54,13 @@ class Casework:
     def natural_labels(self) -> dict[str, Label]:
         return {item_id: row.label for item_id, row in self._observed.items() if row.label is not None}
 
+    def _read_journal(self) -> None:
+        for entry in decoded(self.session.output.read("journal", self._journal), JournalEntry):
+            self.logbook.add([entry])
+            self.coverage.add(entry)
+
     def _read_feedback(self) -> None:
-        open_from = self._open_from()
-        self._observed = {i: r for i, r in self._observed.items() if i in self.logbook.picked or r.time >= open_from}
+        self._observed = {row.id: row for row in self._of_possible_picks(list(self._observed.values()))}
         rows = (
             row
             for row in decoded(self.session.output.read("labelled", self._labelled), LabelledRow)
@@ -55,12 +68,16 @@ class Casework:
         )
         for step in pages(rows, _STEP):
             self.outcomes.add(step)
-            for row in step if self.task.queue else ():
-                if row.state != DEFAULTED and (row.id in self.logbook.picked or row.time >= open_from):
-                    keep_latest(self._observed, row.id, row)
+            for row in self._of_possible_picks([row for row in step if row.state != DEFAULTED]):
+                keep_latest(self._observed, row.id, row)
 
-    def _open_from(self) -> str:
-        """The time of the earliest event that a round may still pick."""
-        if not self.task.queue or not self.logbook.rounds or not self.has_times:
-            return ""
-        return times.iso(Schedule.of(self.task.queue).earliest_welcome(max(self.logbook.rounds)))
+    def _of_possible_picks(self, rows: list[LabelledRow]) -> list[LabelledRow]:
+        """The rows of events that a round has picked, or may still pick."""
+        if not (settings := self.task.queue):
+            return []
+        picked, rounds = self.logbook.picked, self.logbook.rounds
+        recent = times.iso(Schedule.of(settings).late_before(max(rounds))) if rounds and self.has_times else ""
+        older = {row.id for row in rows if row.time < recent and row.id not in picked}
+        # A late event may be a candidate all the same, and then its label has closed it.
+        older -= QueueStore(self.session.store, self.name, settings).are_closed(older)
+        return [row for row in rows if row.id not in older]

@@ -8,7 +8,8 @@ from xxhash import xxh3_64_intdigest
 from streamsample.estimation.evidence import Columns, Evidence
 from streamsample.records.parsing import BatchParser
 from streamsample.records.rows import DEFAULTED, WITHDRAWN, LabelledRow
-from streamsample.records.values import Floats, Ints, Mask
+from streamsample.records.times import from_iso_column
+from streamsample.records.values import Floats, Mask
 
 MAX_ROWS = 500_000  # of defaults, and as many of other labels. Past that, a random share of them stands for the rest
 _VERSION = np.dtype([("record", "u8"), ("rank", "i8"), ("is_default", "?")])
@@ -27,13 +28,13 @@ class Outcomes:
         versions["is_default"] = [row.state == DEFAULTED for row in rows]
         is_kept = self._draws(versions) < self._rate(versions)
         rows = [rows[at] for at in np.flatnonzero(is_kept).tolist()]
-        payloads, times = [row.event for row in rows], _instants([row.time for row in rows])
+        payloads, times = [row.event for row in rows], from_iso_column([row.time for row in rows])
         evidence = self._columns.evidence(
             self._parser.parse_strict(payloads),
             [row.label for row in rows],
             time=times,
             weight=[1 / (row.probability or 1) for row in rows],
-            delay=_instants([row.label_time for row in rows]) - times,
+            delay=from_iso_column([row.label_time for row in rows]) - times,
         )
         self._parts.append((evidence, versions[is_kept]))
         if sum(len(part) for part, _ in self._parts[1:]) > MAX_ROWS:
@@ -67,7 +68,3 @@ class Outcomes:
     @staticmethod
     def _draws(versions: np.ndarray) -> Floats:
         return np.asarray((versions["record"] >> np.uint64(11)) / 2.0**53)
-
-
-def _instants(spelled: list[str]) -> Ints:
-    return np.array([time[:-1] for time in spelled], "datetime64[us]").astype(np.int64)

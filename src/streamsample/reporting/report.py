@@ -1,8 +1,8 @@
 """`report`: production's quality by people's answers and by natural labels, as docs/report.md describes it."""
 
-from collections.abc import Iterable
+import math
 
-from streamsample.config.feedback import DELAY, Feedback
+from streamsample.config.feedback import Feedback
 from streamsample.errors import InputError
 from streamsample.estimation.breakdown import Basis, Question, between, breakdown
 from streamsample.estimation.delays import about_window, cut_off
@@ -40,7 +40,8 @@ def report(case: Casework, question: Question) -> Figures:
 
 
 def _answers_section(case: Casework, question: Question) -> Figures:
-    timeline = _timeline(Track(f"queue:{case.name}", case.session.store.home), ("scored", "too_late"))
+    counts = case.session.store.counts(f"queue:{case.name}")
+    timeline = _timeline(case, counts["scored"] + counts["filtered"] + counts["too_late"])
     basis = Basis.of_rounds(case.columns, case.logbook, case.natural_labels(), timeline)
     return breakdown(basis, question, case.has_times)
 
@@ -50,21 +51,30 @@ def _feedback_section(case: Casework, question: Question, feedback: Feedback) ->
     if question.window and question.window > join.window + join.late:
         reach = times.span(join.window + join.late)
         raise InputError(f"no label later than window + late = {reach} is seen, so a longer window cannot be judged")
-    (rows, is_default), events = case.outcomes.standing(), Track(f"held-events:{case.name}", store.home)
-    states = store.counts(events.stage)
+    rows, is_default = case.outcomes.standing()
+    states = store.counts(f"held-events:{case.name}")
     clock = labels_complete_until(case.session, case.name, int(rows["time"][is_default].max(initial=clocks.NEVER)))
     default = task.classes.index(join.default) if task.classes and join.default is not None else join.default
-    window = about_window(between(rows[rows["label"] != default], *question.span), join, clock, question.window)
-    # An open window has a row only if its label came quickly.
-    is_open = (rows["time"] + join.window > clock) & bool(states[rules.WAITING])
-    if join.default is not None or feedback.label == DELAY:
-        rows = rows[~is_open]
-    timeline = _timeline(events, states.keys() - {"filtered", rules.REPEAT, rules.CONFLICT})
+    is_covered, is_open = case.windows.are_covered(rows["time"]), case.windows.are_open(rows["time"])
+    arrived = between(rows[is_covered & (rows["label"] != default)], *question.span)
+    window = about_window(arrived, join, clock, question.window)
+    is_counted = is_covered & ~is_open if join.needs_whole_windows else ~is_open
+    timeline = _timeline(case, states.total() - states[rules.REPEAT] - states[rules.CONFLICT])
+    is_in_states = rows["time"] >= timeline.complete_since
+    window["cut_off"] = cut_off(states, rows[is_in_states & ~is_counted & ~is_default], join.window)
+    left_out = {"open": 0, "uncovered": 0}
+    if join.needs_whole_windows:
+        left_out["open"] = len(between(rows[is_open], *question.span))
+        left_out["uncovered"] = len(between(rows[~is_open & ~is_covered], *question.span))
+        rows = rows[is_counted]
     found = breakdown(Basis(case.columns, rows, timeline), question, case.has_times)
-    return found | {"window": window | {"cut_off": cut_off(states, int(is_open.sum()))}}
+    return found | {"left_out": left_out, "window": window}
 
 
-def _timeline(track: Track, outcomes: Iterable[str]) -> Timeline:
-    positions, counts = track.read().values(), track.shard.store.counts(track.stage)
-    total = sum(counts[outcome] for outcome in outcomes)
-    return Timeline(charts.hours(track), clocks.earliest(positions), clocks.newest(positions), total)
+def _timeline(case: Casework, total: int) -> Timeline:
+    """All of the pipeline's events, of which the task has been given `total`."""
+    track = Track("events", case.session.store.home)
+    positions = track.read().values()
+    span = clocks.earliest(positions) or clocks.NEVER, clocks.newest(positions)
+    complete_since = clocks.complete_since(positions) if case.coverage.was_rebuilt else -math.inf
+    return Timeline(charts.hours(track), charts.minutes(track), span, total, complete_since)

@@ -1,5 +1,6 @@
-"""What is kept only to be plotted or divided by: events per hour, and a week of readings by the minute."""
+"""What is kept only to be plotted or divided by: events per hour and minute, and a week of readings by the minute."""
 
+from bisect import bisect_right
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,13 +13,30 @@ from streamsample.store.positions import Track
 from streamsample.store.shards import Commit, Store
 
 _HOURS_KEPT = 10_000
+_MINUTES_KEPT = 14 * DAY // MINUTE
+_MINUTE_COUNT = "<i4"  # a minute and its count are two of these
 _READINGS_KEPT = 7 * DAY
 
 
-def count_hours(commit: Commit, track: Track, times: Ints) -> None:
-    found, places = grouped(times // HOUR)
-    for hour, count in zip(found, np.bincount(places).tolist(), strict=True):
+def count_traffic(commit: Commit, track: Track, times: Ints) -> None:
+    """Adds events to the counts of their hours and of their minutes."""
+    if not len(times):
+        return
+    minutes, places = grouped(times // MINUTE)
+    per_minute = np.bincount(places)
+    found, places = grouped(np.array(minutes) * MINUTE // HOUR)
+    for hour, count in zip(found, np.bincount(places, per_minute).astype(np.int64).tolist(), strict=True):
         commit.call("HINCRBY", track.shard.key(track.stage, "hours"), hour, count)
+    recent = np.column_stack([minutes, per_minute])[bisect_right(minutes, minutes[-1] - _MINUTES_KEPT) :]
+    key = track.shard.key(track.stage, "minutes")
+    commit.step("count_minutes", [key], [_MINUTES_KEPT, recent.astype(_MINUTE_COUNT).tobytes()], 2 * len(recent))
+
+
+def minutes(track: Track) -> dict[int, int]:
+    """The events of the newest minutes, by their start, in order."""
+    stored = track.shard.client.hvals(track.shard.key(track.stage, "minutes"))
+    pairs = np.frombuffer(b"".join(stored), _MINUTE_COUNT).reshape(-1, 2).tolist()
+    return dict(sorted((minute * MINUTE, count) for minute, count in pairs))
 
 
 def hours(track: Track) -> dict[int, int]:

@@ -10,9 +10,10 @@ import msgspec
 import numpy as np
 
 from streamsample.joining.blocks import AGENDAS, ROWS, Agenda, Block, Marks, decode_block, decode_marks
-from streamsample.joining.clocks import FOREVER, NEVER, Clocks, Position, newest
+from streamsample.joining.clocks import FOREVER, NEVER, Position, newest
 from streamsample.joining.index import LISTING, Listings, joined, places_under, shifted
 from streamsample.joining.intake import Intake, Parcel
+from streamsample.joining.progress import Clocks
 from streamsample.joining.settlement import Settlement
 from streamsample.records.times import SECOND
 from streamsample.records.values import Ints, digests, pages
@@ -79,6 +80,12 @@ class JoinShard:
         span = newest(self.events.read().values()) - int(began or FOREVER)
         return int(taken_in) / span if span >= SECOND else 0.0
 
+    def closed_until(self) -> int:
+        """The time up to which no held event's window is still open."""
+        for _, due in self.shard.client.zrange(self._key("closing"), 0, 0, withscores=True):
+            return int(due) - self._intake.rules.closes_after - 1
+        return FOREVER
+
     def outlook(self, clock_rule: ClockRule) -> Outlook:
         ranks = 0, self._due_per_step
         events, labels, arrived, settled_by, index_pages, *blocks = self.shard.read(
@@ -107,8 +114,7 @@ class JoinShard:
     def _work(self, clock_rule: ClockRule, commit: Commit, replies: list[Any]) -> Work:
         """The clocks were read first, so every label behind them is among the arrivals."""
         events, labels, [forgotten, expired, is_tidy] = replies
-        label_positions = decode_positions(labels).values()
-        clocks = clock_rule(decode_positions(events).values(), label_positions)
+        clocks = clock_rule(decode_positions(events).values(), decode_positions(labels).values())
         limits = [_ARRIVED_PER_STEP, self._due_per_step, *clocks.readings(self._intake.rules.grace).values()]
         commit.expect(self._state, "reading", token := secrets.token_hex(8))  # lost if any of these arrivals is
         keys = [self._state, self._arrivals, *self._agendas]
@@ -119,8 +125,7 @@ class JoinShard:
         # a window is left to close.
         due = [(agenda, int.from_bytes(number)) for agenda, own in zip(AGENDAS, agendas, strict=True) for number in own]
         due, is_all = [] if left_over else due[: self._due_per_step], not left_over and len(due) < self._due_per_step
-        lost = max((position.lost_until for position in label_positions), default=NEVER)
-        return Work(clocks, max(lost, int(forgotten or NEVER)), arrivals, listed, places, due, is_all)
+        return Work(clocks, int(forgotten or NEVER), arrivals, listed, places, due, is_all)
 
     def load(self, places: Ints, numbers: Iterable[int] = ()) -> tuple[dict[int, Block], dict[int, Marks]]:
         """The blocks at these places or with these numbers, as far as they are still held."""

@@ -32,7 +32,10 @@ class Progress(msgspec.Struct, frozen=True):
     serving: int = NEVER  # the start of the round served last, whole or not
     last_rank: int = -1  # in that round
     restored_until: int = NEVER  # events up to this time were offered to rounds that came back from the journal
+    restored_at: int = NEVER  # the wall time at which the last of those closed
     journal_offset: int = 0
+    unordered_since: int = NEVER  # events from this time on have been coming in no order
+    unordered_at: int = NEVER  # the wall time at which the last of them came
 
 
 class Tally(NamedTuple):
@@ -40,6 +43,7 @@ class Tally(NamedTuple):
     weight_sum: float
     confidence_sum: float
     confidence_count: int
+    late: int
 
 
 class Claimed(NamedTuple):
@@ -74,14 +78,17 @@ class QueueStore:
         self.expect(commit, old, *changed)
         commit.put(self._key("state"), changed)
 
+    def note_disorder(self, commit: Commit, since: int, now: int) -> None:
+        commit.put(self._key("state"), {"unordered_since": since, "unordered_at": now})
+
     def add_to_tally(self, commit: Commit, start: int, tally: Tally) -> None:
         for name in Tally._fields:
             commit.call("HINCRBYFLOAT", self._key("tallies"), f"{start}:{name}", getattr(tally, name))
 
     def tally(self, start: int) -> Tally:
         stored = self._client.hmget(self._key("tallies"), [f"{start}:{name}" for name in Tally._fields])
-        events, weight, confidence, count = (float(value or 0) for value in stored)
-        return Tally(round(events), weight, confidence, round(count))
+        events, weight, confidence, count, late = (float(value or 0) for value in stored)
+        return Tally(round(events), weight, confidence, round(count), round(late))
 
     def drop_rounds(self, starts: Collection[int], before: int) -> None:
         commit = Commit(self.shard)
@@ -173,6 +180,10 @@ class QueueStore:
     def outcome(self, item_id: str) -> str | None:
         """How it was closed."""
         return next((outcome.decode() for _, outcome in self._fetch("closed", [item_id])), None)
+
+    def are_closed(self, ids: Iterable[str]) -> set[str]:
+        """Those of the items and candidates that need no more answers."""
+        return {item_id for item_id, _ in self._fetch("closed", ids)}
 
     def open_items(self, limit: int | None = None) -> list[QueueRow]:
         ids = self._client.zrange(self._key("open"), 0, -1 if limit is None else limit)[:limit]

@@ -17,7 +17,7 @@ from streamsample.records.values import pages
 Arg = bytes | str | int | float
 Command = tuple[Arg, ...]  # its name, its key, its arguments
 TAKEN = "taken"  # counted beside a stage's outcomes, which must add up to it
-_LUA_FILES = ("steps", "reservoir", "join", "queue", "claims", "lease", "commit")
+_LUA_FILES = ("steps", "reservoir", "join", "queue", "claims", "charts", "lease", "commit")
 _CALL_ARGS = 1000  # Lua's unpack has a limit
 _LEASE_MS = 5000
 

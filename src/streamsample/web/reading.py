@@ -11,7 +11,7 @@ from streamsample.errors import InputError
 from streamsample.estimation.breakdown import Question
 from streamsample.pipeline import results
 from streamsample.pipeline.advice import advised_status
-from streamsample.records.fields import is_within
+from streamsample.records.fields import overlaps_any
 from streamsample.reporting import activity as activities
 from streamsample.reporting import report as reports
 from streamsample.reporting.drift import sample_drift
@@ -94,4 +94,4 @@ def drift(name: str, office: AtOffice, reference: Time = None) -> dict[str, Any]
 
 
 def _is_masked(office: Office, field: str) -> bool:
-    return any(is_within(field, hidden) or is_within(hidden, field) for hidden in office.config.hidden_fields())
+    return overlaps_any(field, office.config.hidden_fields())
