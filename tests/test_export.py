@@ -144,3 +144,21 @@ def test_an_export_reads_back_as_a_table_of_the_events_features(project, name):
     data = Dataset.read(project.folder / name, "label")
     assert data.features == ["event.x", "event.user", "event.tags", "event.note"]
     assert data.frame[data.features].to_numpy().tolist() == [list(event.values())[2:] for event in events]
+
+
+def test_natural_labels_do_not_skew_the_weights_of_rounds_that_are_partly_answered(project):
+    events = [{"id": n, "ts": T0 + n, "x": 0, "y": n % 5 == 0} for n in range(3600)]
+    labels = [{"id": event["id"], "ts": event["ts"], "y": True} for event in events if event["y"]]
+    joined(project, events, labels, queue={"budget": "1000/hour", "round": "1h"}, default=False)
+    project.answer("t", [{"id": item["id"], "label": False} for item in project.rows("queue", "t", "--limit", 200)])
+    rows = [row for row in project.rows("export", "t", "--source", "queue") if row["sample_weight"]]
+    assert sum(row["sample_weight"] for row in rows) == pytest.approx(3600)
+    assert sum(row["sample_weight"] * row["label"] for row in rows) == pytest.approx(720, rel=0.3)
+
+
+def test_a_sum_of_more_labels_than_a_row_lists_is_not_guessed_for_an_earlier_time(project):
+    project.append("events.jsonl", [{"id": 1, "ts": T0, "x": 0}])
+    project.append("labels.jsonl", [{"id": 1, "ts": T0 + n, "y": 1} for n in range(1, 201)])
+    project.configure(events=SOURCE, tasks={"t": {"numeric": True, "feedback": FEEDBACK | {"combine": "sum"}}}).run()
+    sums = [[row["label"] for row in project.rows("export", "t", "--as-of", T0 + n)] for n in (50, 150, 200)]
+    assert sums == [[50], [], [200]]

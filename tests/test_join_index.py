@@ -161,8 +161,13 @@ def test_workers_that_take_turns_while_redis_loses_writes_give_the_reference_out
         workers[2].finish()
 
     timed = [(str(event["id"]), event[on or "id"], event["ts"]) for event in events]
-    expected = reference.batch_join(timed, [(label["id"], label["ts"], True) for label in labels], HOUR, False)
-    assert project.outcomes("t") == expected
+    given = [(label["id"], label["ts"], True) for label in labels]
+    expected = reference.batch_join(timed, given, HOUR, False, shared=bool(on))
+    found = project.outcomes("t")
+    assert all(found[str(n)] == expected[str(n)] for n in range(200))  # these have been let go
+    if on:
+        found, expected = reference.with_shared_keys(found, expected)
+    assert found == expected
     assert books(project)["events"]["repeat"] == len(copies) - len(events)
 
 

@@ -152,8 +152,10 @@ def export(args: Namespace) -> int:
                 log.info("no labelled rows yet; `streamsample status` shows what is waiting")
             if early := manifest["counts"]["window"].get("open"):
                 log.info(
-                    "%d rows are of windows still open, whose defaults are yet to come; they have no weight", early
+                    "%d rows are of windows still open, whose other labels are yet to come; they have no weight", early
                 )
+            if uncovered := manifest["counts"]["window"].get("uncovered"):
+                log.info("%d rows are of windows that the labels cover only in part; they have no weight", uncovered)
     return 0
 
 

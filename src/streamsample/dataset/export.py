@@ -1,7 +1,7 @@
 """`export`: one row per event in time order, in bounded memory, and a record of how it was made."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
@@ -20,7 +20,8 @@ from streamsample.dataset.task_audit import audit_rows
 from streamsample.errors import InputError
 from streamsample.joining.clocks import FOREVER
 from streamsample.joining.rules import Rules
-from streamsample.labelling.journal import JournalEntry, Pick
+from streamsample.labelling.journal import JournalEntry
+from streamsample.labelling.logbook import Logbook
 from streamsample.pipeline.coverage import CoverageHistory, Windows, windows
 from streamsample.pipeline.results import without
 from streamsample.pipeline.session import Session
@@ -97,21 +98,27 @@ class Export(AbstractContextManager["Export"]):
         self._spool.__exit__()
 
     def _chosen(self) -> Iterator[LabelledRow]:
-        filters, picks = self._filters, None
+        filters = self._filters
         sources = [FEEDBACK, ANSWER, *[FUNCTION] * filters.with_functions]
-        if filters.source == "queue":
-            entries = decoded(self._session.output.read("journal"), JournalEntry)
-            picks = {e.id: e.item.probability for e in entries if isinstance(e, Pick) and e.item.task == self._name}
-        elif filters.source:
+        if filters.source not in (None, "queue"):
             sources = [filters.source]
+        rows: Iterable[LabelledRow] = Latest(self._session, self._name, sources, filters.as_of)
+        if filters.source == "queue":
+            rows = self._picked(rows)
         since, until = (None if time is None else times.iso(time) for time in (filters.since, filters.until))
-        for row in Latest(self._session, self._name, sources, filters.as_of):
-            if (since and row.time < since) or (until and row.time >= until):
-                continue
-            if picks is None:
-                yield row
-            elif row.id in picks and row.state != DEFAULTED:
-                yield replace(row, probability=picks[row.id])
+        return (row for row in rows if not (since and row.time < since) and not (until and row.time >= until))
+
+    def _picked(self, rows: Iterable[LabelledRow]) -> list[LabelledRow]:
+        """The rows of the rounds' picks, each with its weight."""
+        logbook = Logbook(self._name, self._session.config.tasks[self._name])
+        logbook.add(decoded(self._session.output.read("journal"), JournalEntry))
+        if self._filters.as_of is not None:
+            logbook.forget_votes_after(times.iso(self._filters.as_of))
+        chances = {pick.id: pick.item.probability for picks in logbook.rounds.values() for pick in picks}
+        picked = [row for row in rows if row.id in chances and row.state != DEFAULTED]
+        natural = {row.id: row.label for row in picked if row.source == FEEDBACK and row.label is not None}
+        weights = logbook.weights(natural)
+        return [replace(row, probability=chances[row.id], sample_weight=weights.get(row.id)) for row in picked]
 
     def __iter__(self) -> Iterator[LabelledRow]:
         self.counts = {key: Counter() for key in ("label", "source", "state", "split", "window", "left_out")}
@@ -126,7 +133,7 @@ class Export(AbstractContextManager["Export"]):
             if fault and row.source == FEEDBACK:
                 self.counts["window"][fault] += 1
                 row.sample_weight = None
-            else:
+            elif row.sample_weight is UNSET:
                 row.sample_weight = 1 / row.probability if row.probability else None
         has_classes = self._session.config.tasks[self._name].classes
         labels = texts([row.label if has_classes else "number" for row in rows])

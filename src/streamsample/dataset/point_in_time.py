@@ -25,6 +25,8 @@ def as_of(row: LabelledRow, moment: int, rules: Rules | None) -> LabelledRow | N
     if row.label_time <= then and (not row.history or max(stamp for stamp, _ in row.history) <= then):
         return row
     known, time = [(stamp, label) for stamp, label in row.history or () if stamp <= then], from_iso(row.time)
+    if known and len(known) == len(row.history or ()) < row.revision:
+        return None  # labels past the history's end may have come by then
     if known:
         outcome = rules.judge(time, [Evidence(from_iso(stamp), 0, label) for stamp, label in known])
         judged = {"label": outcome.label, "state": outcome.state, "label_time": iso(outcome.label_time)}

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from streamsample.config.tasks import Task
 from streamsample.learning.production import production_predictions, production_probabilities, production_scores
 from streamsample.records import fields
+from streamsample.records.labels import NUMBER_LIMIT
 from streamsample.records.times import HOUR, MINUTE
 from streamsample.records.values import Floats, Label, Mask, Record, numbers, texts
 
@@ -98,10 +99,11 @@ class Columns:
         )
 
     def evidence(self, records: Sequence[Record], labels: Sequence[Label | None], **given: Any) -> Evidence:
-        """A label that is None, or no longer a class, is unknown."""
+        """A label that is None, no longer a class or too large to sum is unknown."""
         rows, task = np.zeros(len(records), self.dtype), self.task
         indexes = {name: float(index) for index, name in enumerate(task.classes or ())}
         rows["label"] = numbers([indexes.get(label, np.nan) for label in labels] if indexes else labels)  # type: ignore[arg-type]
+        rows["label"][np.abs(rows["label"]) >= NUMBER_LIMIT] = np.nan
         rows["prediction"] = production_predictions(task, records)
         rows["confidence"] = production_scores(task, records)[0]
         if self.curves and (probabilities := production_probabilities(task, records)) is not None:

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamsample.config.tasks import Task
 from streamsample.labelling.journal import Answer, JournalEntry, Pick, Round
-from streamsample.labelling.votes import decide, standing
+from streamsample.labelling.votes import decide, opinions, standing
 from streamsample.records.times import from_iso
 from streamsample.records.values import Floats, Label
 
@@ -34,6 +35,24 @@ class Logbook:
             elif entry.rank == len(picks := self.rounds.setdefault(entry.round.start, [])):
                 picks.append(entry)
                 self.picked.add(entry.id)
+
+    def forget_votes_after(self, time: str) -> None:
+        known = (replace(answer, votes=[v for v in answer.votes if v.time <= time]) for answer in self.answers.values())
+        self.answers = {answer.id: answer for answer in known if answer.votes}
+
+    def weights(self, natural: Mapping[str, Label]) -> dict[str, float]:
+        """By id, the weights that make the labelled picks a sample of the traffic of their rounds.
+
+        In a round that is labelled whole, that is 1 / probability. Otherwise only the prefix of `sample` has any.
+        """
+        weights = {drawn.pick.id: drawn.weight for drawn in self.sample(natural)}
+        labelled = natural.keys() | {
+            key for key, answer in self.answers.items() if opinions(answer.votes, self._task.exclude)
+        }
+        for picks in self.rounds.values():
+            if all(pick.id in labelled and pick.id in weights for pick in picks):
+                weights |= {pick.id: 1 / pick.item.probability for pick in picks if pick.item.probability}
+        return weights
 
     def sample(self, natural: Mapping[str, Label]) -> list[Drawn]:
         """From each round, the prefix that people have worked through. `natural` labels answer their items too."""
