@@ -49,11 +49,7 @@ class CoverageHistory:
         self._generation = generation
         self._latest: list[Span] | None = None
         self.before_rebuilds: list[Span] = []
-        self._starts = 0
-
-    @property
-    def was_rebuilt(self) -> bool:
-        return self._starts > 1
+        self.was_rebuilt = False
 
     def add(self, entry: JournalEntry) -> None:
         if isinstance(entry, CoveredWindows) and entry.id == self._task and entry.generation >= self._generation:
@@ -61,11 +57,10 @@ class CoverageHistory:
                 self._generation = entry.generation
                 self.before_rebuilds = []
             self._latest = clipped(entry.spans, entry.events_since if self.was_rebuilt else NEVER)
-        elif isinstance(entry, Start):
+        elif isinstance(entry, Start) and entry.is_rebuild:
             self.before_rebuilds += self._latest or []
             self._latest = None
-        # Any first entry shows a start, even if the journal has lost the entry that said so.
-        self._starts += isinstance(entry, Start) or not self._starts
+            self.was_rebuilt = True
 
     def last_known(self) -> list[Span]:
         return self.before_rebuilds + (self._latest or [])

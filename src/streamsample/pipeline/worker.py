@@ -12,6 +12,7 @@ from streamsample.errors import FullError, UnavailableError
 from streamsample.joining import clocks
 from streamsample.joining.clocks import Position
 from streamsample.pipeline.advice import warnings
+from streamsample.pipeline.coverage import journal_coverage
 from streamsample.pipeline.desk import Desk
 from streamsample.pipeline.feed import Feed, Pace
 from streamsample.pipeline.scoring import Scoring
@@ -42,6 +43,7 @@ class Worker:
     ) -> None:
         """`checks` are called before each step that changes state, and raise if the worker must not go on."""
         self._checks = checks
+        self._session = session
         self._config, self._store, self._output = session.config, session.store, session.output
         self.feeds, self._settlers, self._desks, self._scorers = feeds, settlers, desks, scorers
         self._only_files = not any(reading.topic for reading in self._config.readings().values())
@@ -82,7 +84,7 @@ class Worker:
             self._tick()
         is_done = is_tick and ends and self._has_read_everything()
         self._check()
-        self._is_behind = self._keep_up()
+        self._is_behind = self._keep_up(is_done)
         for scoring in self._scorers if is_done or (is_tick and not has_read) else ():
             scoring.catch_up()
         if time.monotonic() >= self._next_chores:
@@ -135,12 +137,12 @@ class Worker:
             desk.queue.expire(times.now())
         self._next_tick = time.monotonic() + TICK_S
 
-    def _keep_up(self) -> bool:
+    def _keep_up(self, is_ending: bool) -> bool:
         """Returns whether work is left, in which case reading must wait."""
         deadline = time.monotonic() + _UPKEEP_S
         while True:
             is_behind = _any_of_all(settler.step() for settler in self._settlers)
-            is_behind = is_behind or _any_of_all(desk.close_rounds() for desk in self._desks)
+            is_behind = is_behind or _any_of_all(desk.close_rounds(is_ending) for desk in self._desks)
             is_behind |= _any_of_all(outbox.drain(shard, self._output.write) for shard in self._store.shards)
             if not is_behind or time.monotonic() > deadline:
                 return is_behind
@@ -179,6 +181,8 @@ class Worker:
 
     def _expire(self) -> None:
         self._output.expire()
+        for task in self._config.feedbacks():
+            journal_coverage(self._session, task)
         for track in (track for feed in self.feeds for track in feed.stored()):
             track.write_off(times.now() - self._config.output.dead_retention)
             charts.forget_hours(track)
