@@ -53,6 +53,7 @@ def assert_unbiased(project, at_least):
     found = report(project)
     assert found["labels"] == len(weighted) >= at_least
     assert found["accuracy"]["estimate"] == pytest.approx(accuracy(weighted)) == pytest.approx(0.9, abs=0.005)
+    assert fmean(row["label"] for row in weighted) == pytest.approx(0.2, abs=0.005)
 
 
 def trim(topics, topic, records, since):

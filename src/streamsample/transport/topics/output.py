@@ -93,6 +93,7 @@ class KafkaOutput:
         return max(bounds, default=None)
 
     def flaws(self) -> list[Flaw]:
+        self._client.describe(self.describe("journal"))  # a refusal here, as of a password, ends the inspection
         return [flaw for channel in get_args(Channel) for flaw in self._flaws(channel)]
 
     def close(self) -> None:
@@ -142,8 +143,6 @@ class KafkaOutput:
         except UnavailableError:
             raise
         except ServerError:
-            if channel == "journal":
-                raise
             return []  # a pipeline needs no permission for a channel that it never writes to
         settings = self._client.topic_settings(name)
         if settings is None:
