@@ -9,6 +9,7 @@ and one confluent-kafka.
 import argparse
 import json
 import math
+import os
 import random
 import signal
 import tempfile
@@ -133,16 +134,20 @@ class Storm(ExitStack):
         for worker in self.workers:  # so that the loss can be measured; they wake mid-batch, with no warning of it
             worker.send_signal(signal.SIGSTOP)
         before, node = self.read(), wait_for(self.home)
-        node.kill()
         [log] = node.folder.glob("appendonlydir/*.incr.aof")
-        size = log.stat().st_size
-        with log.open("r+b") as file:
-            file.truncate(size - (cut := min(size // 4, 20_000_000)))
-        node.start()
-        after = self.read()
+        after = before
+        cut = 0
+        while after == before:  # the last writes may all be heartbeats
+            node.kill()
+            size = log.stat().st_size
+            assert size > 1000, "Redis lost nothing"
+            os.truncate(log, kept := size - min(size // 4, 20_000_000))
+            cut += size - kept
+            node.start()
+            after = self.read()
         for worker in self.workers:
             worker.send_signal(signal.SIGCONT)
-        assert after < before, "Redis lost nothing"
+        assert after < before
         return f"{cut:,} bytes cut; the count of events went back from {before:,} to {after:,}"
 
     def fill_redis(self, more_traffic):

@@ -38,7 +38,7 @@ def everything(project):
 
 
 def test_a_short_fault_run(tmp_path, local_kafka):
-    summary = faults.run(tmp_path, 20_000, kills=1, say=lambda line: None)
+    summary = faults.run(tmp_path, 20_000, kills=1)
     assert summary["outcomes"]["observed"] > 1000
     assert summary["repeated_rows"] > 0  # what Redis lost was really done again
 
