@@ -15,8 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.support.project import T0, Project, answers
-from tests.support.servers import free_port, kafka_server, redis_server, wait_for
+from support.project import T0, Project, answers
+from support.servers import free_port, kafka_server, redis_server, wait_for
 
 ITEMS, ANNOTATORS, EACH, OVERLAP = 100_000, 8, 125, 2
 PAUSES = {"five a second each": 0.2, "no pause": 0}

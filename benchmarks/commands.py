@@ -16,9 +16,9 @@ from pathlib import Path
 import urllib3
 
 from benchmarks.job import SAMPLES, WINDOW_S, cost, numeric, traffic
-from tests.support.label_studio import ANN, label_studio
-from tests.support.project import DAY, Project, answers
-from tests.support.servers import free_port, wait_for
+from support.label_studio import ANN, label_studio
+from support.project import DAY, Project, answers
+from support.servers import free_port, wait_for
 
 DAYS, LABELLED, REQUESTS = 10, 0.8, 11
 RULES = '[functions.first]\nfield = "country"\nlookup = { c0 = true, c1 = false }\n'

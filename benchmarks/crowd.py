@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks import data
-from tests.support.project import Project
+from support.project import Project
 
 
 def main(folder):

@@ -19,8 +19,8 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks import data
 from streamsample import Learner
 from streamsample.config.tasks import Task
-from streamsample.labelling.weights import Weigher
-from tests.support import rounds
+from streamsample.labelling.weights import RoundWeights
+from support import rounds
 
 MODEL_RUNS = 20
 # Days, items a round, and answers on each day. The first day is a Saturday.
@@ -49,7 +49,7 @@ def log_weights(goal, events, scores, truth, seed):
     task = Task.parse({"classes": [False, True], "score": "p", "queue": {"budget": "20/day", "goal": goal}})
     learner, weigher, rng, parts = (
         Learner(task=task, features="x"),
-        Weigher(task, 20, seed),
+        RoundWeights(task, 20, seed),
         np.random.default_rng(seed),
         [],
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import confluent_kafka
 
-from tests.support.project import T0
+from support.project import T0
 
 WINDOW_S, COUNTRIES = 30, 7
 SAMPLES = {

@@ -22,7 +22,7 @@ from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks import data
-from streamsample.records.examples import Examples
+from streamsample.formats.labelled_table import LabelledTable
 from streamsample.simulation.replay import Point, Trial, replay
 from streamsample.simulation.study import labels_needed
 
@@ -31,7 +31,7 @@ SIZES = (200, 400, 566, 800, 1131, 1600, 2263, 3200, 4000)
 
 
 def examples(features, labels):
-    return Examples.of([row | {"@": label} for row, label in zip(features, labels, strict=True)], "@")
+    return LabelledTable.of([row | {"@": label} for row, label in zip(features, labels, strict=True)], "@")
 
 
 def plain(row):
@@ -149,7 +149,7 @@ def main(folder, seeds=10):
         harder(f"{name} in time order, two rounds late", sets[name], seeds, 2, in_order=True)
     digits = datasets.load_digits()
     harder("digits", examples([{"pixels": row} for row in digits.data.tolist()], digits.target.tolist()), seeds)
-    harder("bank_marketing's age (MAE)", Examples.of(sets["bank_marketing"].rows, "age"), seeds)
+    harder("bank_marketing's age (MAE)", LabelledTable.of(sets["bank_marketing"].rows, "age"), seeds)
     features, values = zip(*synth.Friedman(seed=0).take(10_000), strict=True)
     harder("Friedman's function (MAE)", examples([{"x": list(row.values())} for row in features], values), seeds)
 

@@ -16,9 +16,9 @@ import confluent_kafka
 import numpy as np
 
 from benchmarks import job
-from tests.support.project import Project
-from tests.support.servers import LocalKafka, LocalRedis
-from tests.support.topics import Topics
+from support.project import Project
+from support.servers import LocalKafka, LocalRedis
+from support.topics import Topics
 
 SECONDS, WARM_UP_S, LEAD_S = 40, 5, 12
 # The worker, noting when it reads each label.

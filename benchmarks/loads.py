@@ -15,9 +15,9 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks import job
-from tests.support.project import Project
-from tests.support.servers import LocalKafka, LocalRedis
-from tests.support.topics import Topics
+from support.project import Project
+from support.servers import LocalKafka, LocalRedis
+from support.topics import Topics
 
 WORDS = ["".join(random.Random(n).choices(string.ascii_lowercase, k=3 + n % 6)) for n in range(5000)]
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import job
-from tests.support.project import Project
-from tests.support.servers import LocalKafka, LocalRedis
-from tests.support.topics import Topics
+from support.project import Project
+from support.servers import LocalKafka, LocalRedis
+from support.topics import Topics
 
 CLIENTS = {"kafka-python": "kafka_python", "confluent": "confluent"}
 BARE_LOOPS = {

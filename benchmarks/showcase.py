@@ -16,8 +16,8 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from tests.support.project import DAY, HOUR, T0, Project
-from tests.support.servers import redis_server
+from support.project import DAY, HOUR, T0, Project
+from support.servers import redis_server
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 DAYS, EVENTS_A_DAY, SHIFT_DAY = 28, 1500, 17

@@ -12,9 +12,9 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from tests.support.project import T0, Project
-from tests.support.servers import LocalKafka, LocalRedis
-from tests.support.topics import Topics
+from support.project import T0, Project
+from support.servers import LocalKafka, LocalRedis
+from support.topics import Topics
 
 RATE, WINDOW = 2000, 30  # events a second, and seconds
 

@@ -20,10 +20,10 @@ from statistics import median
 
 import redis
 
-from tests.support import reference
-from tests.support.project import HOUR, Project
-from tests.support.servers import kafka_server, redis_server
-from tests.support.topics import Topics
+from support import reference
+from support.project import HOUR, Project
+from support.servers import kafka_server, redis_server
+from support.topics import Topics
 
 RUNS = 5
 SAMPLES = {

@@ -5,9 +5,9 @@ from itertools import count
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.project import Project
-from tests.support.servers import UnavailableError, kafka_jars, kafka_server, redis_server
-from tests.support.topics import Topics
+from support.project import Project
+from support.servers import UnavailableError, kafka_jars, kafka_server, redis_server
+from support.topics import Topics
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")

@@ -6,8 +6,8 @@ from typing import Any
 
 from streamsample.cli.render import table
 from streamsample.cli.tables import read_dataset
+from streamsample.core.values import text
 from streamsample.errors import InputError
-from streamsample.records.values import text
 
 _SUSPECTS_SHOWN = 20
 
@@ -27,9 +27,9 @@ def labels(args: Namespace) -> int:
 
 def _of_task(args: Namespace) -> dict[str, Any]:
     from streamsample.cli.commands import verified
-    from streamsample.dataset.export import Export
-    from streamsample.dataset.task_audit import audit_rows
-    from streamsample.pipeline.clerk import Clerk
+    from streamsample.services.export.task_audit import audit_rows
+    from streamsample.services.export.training_set import Export
+    from streamsample.services.queue.annotations import AnnotationWriter
 
     if not args.config.exists():
         raise InputError(f"a file needs --label COLUMN, and a task needs {args.config}")
@@ -38,7 +38,7 @@ def _of_task(args: Namespace) -> dict[str, Any]:
         if args.requeue:
             ranks = {suspect: rank for rank, suspect in enumerate(found["suspects"])}
             suspects = sorted((row for row in rows if row.id in ranks), key=lambda row: ranks[row.id])
-            found["requeued"] = Clerk(session, args.file).ask_again(suspects, args.requeue)
+            found["requeued"] = AnnotationWriter(session, args.file).ask_again(suspects, args.requeue)
     return found
 
 

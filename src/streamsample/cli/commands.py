@@ -16,12 +16,12 @@ from streamsample.cli.render_status import render_status
 from streamsample.cli.running import load_config, on_signal
 from streamsample.config.base import read_argument, read_duration, read_instant
 from streamsample.config.servers import read_address
-from streamsample.pipeline import compatibility, lifecycle, results
-from streamsample.pipeline.advice import advised_status
-from streamsample.pipeline.answers import take_answers
-from streamsample.pipeline.epochs import look_up_ends
-from streamsample.pipeline.session import Session, open_session
-from streamsample.transport.files.writing import write_lines, write_table
+from streamsample.formats.writing import write_lines, write_table
+from streamsample.services import fingerprint, lifecycle, results
+from streamsample.services.advice import advised_status
+from streamsample.services.epochs import look_up_ends
+from streamsample.services.queue.answer_files import take_answers
+from streamsample.services.session import Session, open_session
 
 log = logging.getLogger(__name__)
 _REFUSALS_SHOWN = 20
@@ -30,14 +30,14 @@ _REFUSALS_SHOWN = 20
 def demo(args: Namespace) -> int:
     from streamsample.cli.demo import run_demo
 
-    run_demo(args.folder)
+    run_demo(args.folder, args.clock)
     return 0
 
 
 def init(args: Namespace) -> int:
     from streamsample.inspection.draft import write_draft
 
-    print(write_draft(args.config, args.source, args.bootstrap, args.registry))
+    print(write_draft(args.config, args.source, args.bootstrap, args.registry, args.clock))
     return 0
 
 
@@ -45,7 +45,7 @@ def check(args: Namespace) -> int:
     from streamsample.inspection.checkup import FAIL, checkup
 
     has_failed = False
-    for verdict, finding in checkup(load_config(args)):
+    for verdict, finding in checkup(load_config(args), args.clock):
         print(f"{verdict:5} {finding}", flush=True)
         has_failed |= verdict == FAIL
     return int(has_failed)
@@ -55,8 +55,8 @@ def run(args: Namespace) -> int:
     from streamsample.cli import daemon
 
     code = 0
-    with open_session(config := load_config(args)) as session:
-        if args.workers > 1 and any(reading.topic for reading in config.readings().values()):
+    with open_session(config := load_config(args), args.clock) as session:
+        if args.workers > 1 and any(reading.topic for reading in config.sources().values()):
             lifecycle.prepare(session, args.rebuild)
             args.rebuild = False  # a worker that is started again must not take a later wipe for granted
             code = daemon.supervise(args)
@@ -76,7 +76,7 @@ def status(args: Namespace) -> int:
 
 
 def sample(args: Namespace) -> int:
-    since, until = read_instant("--since", args.since), read_instant("--until", args.until)
+    since, until = read_instant("--since", args.since, args.clock), read_instant("--until", args.until, args.clock)
     with verified(args) as session:
         rows = results.sample(session, args.name, since, until, args.merge)
     return _print(rows, args.out, "no rows; `streamsample status` shows what has been read")
@@ -106,20 +106,22 @@ def serve(args: Namespace) -> int:
 
     config, stop = load_config(args), threading.Event()
     on_signal(stop.set)
-    server.serve(config, read_argument(read_address, "--listen", args.listen) or config.serve.listen, stop)
+    server.serve(config, read_argument(read_address, "--listen", args.listen) or config.serve.listen, stop, args.clock)
     return 0
 
 
 def report(args: Namespace) -> int:
     from streamsample.cli.render_report import render_report
-    from streamsample.estimation.breakdown import Question
-    from streamsample.reporting import report as reports
-    from streamsample.reporting.casework import Casework
+    from streamsample.services.report import sections as reports
+    from streamsample.services.report.reader import ReportReader
+    from streamsample.stats.breakdown import Question
 
-    span = read_instant("--since", args.since), read_instant("--until", args.until)
+    span = read_instant("--since", args.since, args.clock), read_instant("--until", args.until, args.clock)
     every, window = read_duration("--every", args.every), read_duration("--window", args.window)
     with verified(args) as session:
-        found = reports.report(Casework(session, args.task, args.by), Question(*span, every, args.precision, window))
+        found = reports.report(
+            ReportReader(session, args.task, args.by), Question(*span, every, args.precision, window)
+        )
     print(json.dumps(found, indent=2) if args.json else render_report(found))
     return 0
 
@@ -135,12 +137,18 @@ def label_studio(args: Namespace) -> int:
 
 
 def export(args: Namespace) -> int:
-    from streamsample.dataset.export import Export, Filters
+    from streamsample.services.export.training_set import Export, Filters
 
-    span = read_instant("--as-of", args.as_of), read_instant("--since", args.since), read_instant("--until", args.until)
+    span = (
+        read_instant("--as-of", args.as_of, args.clock),
+        read_instant("--since", args.since, args.clock),
+        read_instant("--until", args.until, args.clock),
+    )
     filters = Filters(args.source, args.with_functions, *span, args.drop_suspects, args.split, args.entity)
-    with open_session(load_config(args)) as session:  # it reads the output, so it works whatever Redis has lost
-        compatibility.check(session.config, session.store, with_parts=False)
+    with open_session(
+        load_config(args), args.clock
+    ) as session:  # it reads the output, so it works whatever Redis has lost
+        fingerprint.check(session.config, session.store, with_parts=False)
         with Export(session, args.task, filters) as rows:
             if args.split and not args.out:  # a split that cannot be made is refused before a row is printed
                 deque(rows, maxlen=0)
@@ -168,7 +176,7 @@ def explain(args: Namespace) -> int:
 
 
 def dead(args: Namespace) -> int:
-    from streamsample.pipeline import dead_letters
+    from streamsample.worker import dead_letters
 
     with verified(args) as session:
         if args.replay is None:
@@ -179,7 +187,7 @@ def dead(args: Namespace) -> int:
 
 
 def reset(args: Namespace) -> int:
-    with open_session(load_config(args)) as session:
+    with open_session(load_config(args), args.clock) as session:
         done = lifecycle.reset(session, args.kind, args.name)
     print(f"Reset {', '.join(done)}. The next run starts from the oldest records that the sources still have.")
     return 0
@@ -187,7 +195,7 @@ def reset(args: Namespace) -> int:
 
 @contextmanager
 def verified(args: Namespace) -> Iterator[Session]:
-    with open_session(load_config(args)) as session:
+    with open_session(load_config(args), args.clock) as session:
         lifecycle.verify(session)
         yield session
 

@@ -14,9 +14,9 @@ from multiprocessing.process import BaseProcess
 from streamsample.cli.running import guarded, load_config, on_signal
 from streamsample.config.base import read_instant
 from streamsample.errors import ReopenError, UnavailableError
-from streamsample.pipeline.session import Session, open_session
-from streamsample.pipeline.wiring import open_worker
+from streamsample.services.session import Session, open_session
 from streamsample.store.connection import redis_errors
+from streamsample.worker.assembly import open_worker
 
 log = logging.getLogger(__name__)
 _FIRST_PAUSE_S = 0.5
@@ -26,7 +26,7 @@ _STEADY_S = 60.0  # a worker that has run for so long is next restarted after th
 
 def work(session: Session, args: Namespace, number: int = 0) -> None:
     """Runs one worker, and opens it afresh whenever what it learned at its start no longer holds."""
-    complete_until = read_instant("--complete-until", args.complete_until)
+    complete_until = read_instant("--complete-until", args.complete_until, args.clock)
     stop = threading.Event()
     is_first = True
     while not stop.is_set():
@@ -45,7 +45,7 @@ def work(session: Session, args: Namespace, number: int = 0) -> None:
             worker.stop = stop
             on_signal(stop.set)
             if session.config.monitoring.listen:
-                from streamsample.monitoring.endpoints import serving
+                from streamsample.worker.endpoints import serving
 
                 stack.enter_context(serving(session, worker, number))
             try:
@@ -118,7 +118,7 @@ def _child(args: Namespace, number: int) -> None:
             os.kill(os.getpid(), signal.SIGTERM)
 
     def run() -> int:
-        with open_session(load_config(args)) as session:
+        with open_session(load_config(args), args.clock) as session:
             work(session, args, number)
         return 0
 

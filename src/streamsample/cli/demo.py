@@ -12,15 +12,15 @@ from river import datasets
 
 from streamsample.cli.render import tally
 from streamsample.config.pipeline import Config
-from streamsample.dataset.latest import Latest
+from streamsample.core import times
+from streamsample.core.values import Record
 from streamsample.learning.learner import Learner
-from streamsample.pipeline import results
-from streamsample.pipeline.answers import take_answers
-from streamsample.pipeline.session import Session, open_session
-from streamsample.pipeline.status import status
-from streamsample.pipeline.wiring import open_worker
-from streamsample.records import times
-from streamsample.records.values import Record
+from streamsample.services import results
+from streamsample.services.export.latest import Latest
+from streamsample.services.queue.answer_files import take_answers
+from streamsample.services.session import Session, open_session
+from streamsample.services.status import status
+from streamsample.worker.assembly import open_worker
 
 CONFIG = """\
 name = "demo"
@@ -63,7 +63,7 @@ _FEEDBACK_SHARE, _MEAN_DELAY = 0.02, 25 * times.MINUTE
 _RANDOM_DRAWS = 10
 
 
-def run_demo(wanted: Path, seed: int = 7) -> None:
+def run_demo(wanted: Path, clock: times.Clock, seed: int = 7) -> None:
     names = (wanted if n == 1 else wanted.with_name(f"{wanted.absolute().name}-{n}") for n in count(1))
     folder = next(name for name in names if not name.exists() or not any(name.iterdir()))
     folder.mkdir(parents=True, exist_ok=True)
@@ -86,7 +86,7 @@ def run_demo(wanted: Path, seed: int = 7) -> None:
         "by themselves and when. The known labels stand in for people, and answer the queue each day.\n",
         flush=True,
     )
-    with open_session(Config.load(folder / "streamsample.toml")) as session:
+    with open_session(Config.load(folder / "streamsample.toml"), clock) as session:
         _replay(session, folder, stream, feedback, truth)
         _summarise(session)
         _compare(session, stream, held_out, truth, rng)

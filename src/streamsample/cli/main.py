@@ -4,7 +4,7 @@ import argparse
 import atexit
 import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -198,12 +198,15 @@ def _count(value: str) -> int:
     return int(value)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, clock: Callable[[], int] | None = None) -> int:
+    """Runs a command, and returns its exit code. `clock` stands in for the system's wall clock."""
     args = parser().parse_args(argv)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the arrays are too small for threads to pay
     atexit.register(gc.freeze)  # spares the interpreter a last search of every module for cycles
     gc.disable()  # imports make no garbage
     from streamsample.cli import running
+    from streamsample.core.times import system_clock
 
     gc.enable()
+    args.clock = clock or system_clock
     return running.guarded(lambda: getattr(import_module(f"streamsample.cli.{args.home}"), args.function)(args))

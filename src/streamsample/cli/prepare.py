@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from streamsample.cli.render import table
 from streamsample.cli.tables import read_dataset
+from streamsample.core.rows import SPLIT, TRAIN, WEIGHT
+from streamsample.core.values import text
 from streamsample.dataset.mixing import schedule
 from streamsample.errors import InputError
-from streamsample.records.rows import SPLIT, TRAIN, WEIGHT
-from streamsample.records.values import text
-from streamsample.transport.files.csv_rows import Columns
-from streamsample.transport.files.tables import read_records
+from streamsample.formats.csv_rows import WantedColumns
+from streamsample.formats.reading import read_records
 
 if TYPE_CHECKING:
     from streamsample.dataset.steps import Call
@@ -88,6 +88,6 @@ def mix(args: Namespace) -> int:
 
 
 def _training_rows(path: Path) -> list[int]:
-    splits = [record.get(SPLIT) for record in read_records(path, Columns(optional=[SPLIT]))]
+    splits = [record.get(SPLIT) for record in read_records(path, WantedColumns(optional=[SPLIT]))]
     is_split = any(splits)
     return [at for at, own in enumerate(splits) if own == TRAIN or not is_split]

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from streamsample.cli.render import table
-from streamsample.estimation.intervals import Estimate
-from streamsample.estimation.quality import Figures
-from streamsample.records import times
-from streamsample.records.values import text
+from streamsample.core import times
+from streamsample.core.values import text
+from streamsample.stats.intervals import Estimate
+from streamsample.stats.quality import Figures
 
 _TITLES = {"answers": "People's answers", "feedback": "Natural labels"}
 _LEFT_OUT = {

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from streamsample.cli.render import tally
-from streamsample.pipeline.advice import size
-from streamsample.pipeline.status import Report
+from streamsample.services.advice import size
+from streamsample.services.status import Report
 
 
 def render_status(report: Report) -> str:

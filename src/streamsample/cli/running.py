@@ -9,9 +9,9 @@ import threading
 from argparse import Namespace
 from collections.abc import Callable
 
+from streamsample.cli import logs
 from streamsample.config.pipeline import Config
 from streamsample.errors import StreamsampleError, UnavailableError
-from streamsample.monitoring import logs
 
 log = logging.getLogger(__name__)
 _DATASET = ("pandas", "sklearn", "imblearn")

@@ -7,14 +7,14 @@ from typing import Any
 
 from streamsample.cli.render import table
 from streamsample.cli.tables import note_set_aside
-from streamsample.records.examples import Examples
-from streamsample.transport.files.csv_rows import Columns
-from streamsample.transport.files.tables import read_records
+from streamsample.formats.csv_rows import WantedColumns
+from streamsample.formats.labelled_table import LabelledTable
+from streamsample.formats.reading import read_records
 
 
-def read_examples(args: Namespace) -> Examples:
-    columns = Columns([args.label], [*args.ignore, *args.categorical], args.categorical)
-    return Examples.of(
+def read_examples(args: Namespace) -> LabelledTable:
+    columns = WantedColumns([args.label], [*args.ignore, *args.categorical], args.categorical)
+    return LabelledTable.of(
         list(read_records(Path(args.file), columns)), args.label, args.ignore, args.numeric, args.classes
     )
 

@@ -19,10 +19,10 @@ from pydantic import (
     model_validator,
 )
 
+from streamsample.core import times
+from streamsample.core.fields import flattened
+from streamsample.core.values import Label, shown, text
 from streamsample.errors import ConfigError, RecordError
-from streamsample.records import times
-from streamsample.records.fields import flattened
-from streamsample.records.values import Label, shown, text
 
 PERIODS = {"minute": times.MINUTE, "hour": times.HOUR, "day": times.DAY, "week": 7 * times.DAY}
 T = TypeVar("T")
@@ -119,8 +119,8 @@ def read_argument(read: Callable[[Any], T], key: str, value: object) -> T | None
         raise SettingError(key, str(error), value) from None
 
 
-def read_instant(key: str, value: object) -> int | None:
-    return times.now() if value == "now" else read_argument(_instant, key, value)
+def read_instant(key: str, value: object, clock: times.Clock) -> int | None:
+    return clock() if value == "now" else read_argument(_instant, key, value)
 
 
 def read_duration(key: str, value: object) -> int | None:

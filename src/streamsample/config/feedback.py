@@ -5,12 +5,12 @@ from typing import Literal
 from pydantic import PrivateAttr
 
 from streamsample.config.base import AnyLabel, Duration, Fields, Instant, Period, SettingError, Share
-from streamsample.config.sources import Reading
+from streamsample.config.sources import SourceSettings
 
 DELAY = "@delay"
 
 
-class Feedback(Reading):
+class Feedback(SourceSettings):
     label: str | None = None
     on: Fields = []
     window: Period
@@ -23,7 +23,7 @@ class Feedback(Reading):
     hold_by: str | None = None
     since: Instant | None = None
     max_silence: Period | None = None
-    _events: Reading = PrivateAttr(default_factory=Reading)
+    _events: SourceSettings = PrivateAttr(default_factory=SourceSettings)
 
     @property
     def is_on_event_id(self) -> bool:
@@ -41,10 +41,10 @@ class Feedback(Reading):
     def event_fields(self) -> list[str]:
         return [*self.on, *([self.hold_by] if self.hold_by else [])]
 
-    def shares_source(self, events: Reading) -> bool:
+    def shares_source(self, events: SourceSettings) -> bool:
         return self.place() is not None and self.place() == events.place()
 
-    def fit(self, events: Reading, key: str) -> None:
+    def fit(self, events: SourceSettings, key: str) -> None:
         """Take over what the events' settings imply, and check that the two sides can be joined."""
         self._events = events
         if self.shares_source(events):

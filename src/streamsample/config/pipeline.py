@@ -13,10 +13,10 @@ from streamsample.config.feedback import Feedback
 from streamsample.config.queues import Queue
 from streamsample.config.samples import Sample
 from streamsample.config.servers import Kafka, LabelStudio, Monitoring, Redis, Registry, Serve, Server
-from streamsample.config.sources import Events, Outputs, Reading
+from streamsample.config.sources import Events, Outputs, SourceSettings
 from streamsample.config.tasks import Task
+from streamsample.core.rows import FEEDBACK
 from streamsample.errors import ConfigError, NoSuchError
-from streamsample.records.rows import FEEDBACK
 
 ENV_PREFIX = "STREAMSAMPLE_"
 LABELLED_FIELDS = ("label", "state", "source")
@@ -98,7 +98,7 @@ class Config(Section):
         task = self.tasks[name]
         return bool(task.queue and self.events.features and task.model != "production")
 
-    def readings(self) -> dict[str, Reading]:
+    def sources(self) -> dict[str, SourceSettings]:
         """Every source, by its key in the config."""
         return {"events": self.events} | {f"tasks.{name}.feedback": f for name, f in self.feedbacks().items()}
 
@@ -115,7 +115,7 @@ class Config(Section):
     def _sections_fit(self) -> Self:
         for name, feedback in self.feedbacks().items():
             feedback.fit(self.events, f"tasks.{name}.feedback")
-        for key, reading in self.readings().items():
+        for key, reading in self.sources().items():
             if not reading.place():
                 raise SettingError(f"{key}.topic", "is required, or else path")
         self.events.refuse_dropping(self.events.fields() + self.event_fields(), "events")
@@ -126,7 +126,7 @@ class Config(Section):
         for name in self.label_studio.projects if self.label_studio else ():
             if name not in self.queues():
                 raise SettingError(f"label_studio.projects.{name}", f"has no queue; {choices(name, self.queues())}")
-        for key, place in {**self.readings(), "output": self.output}.items():
+        for key, place in {**self.sources(), "output": self.output}.items():
             if place.topic and not self.kafka:
                 raise SettingError(f"{key}.topic", "needs kafka.bootstrap", place.topic)
             if place is not self.output and place.place() == self.output.place():

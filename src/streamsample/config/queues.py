@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from streamsample.config.base import Fields, Period, Rate, Section, SettingError, Share
-from streamsample.records.fields import is_within
-from streamsample.records.times import DAY, MINUTE, span
+from streamsample.core.fields import is_within
+from streamsample.core.times import DAY, MINUTE, span
 
 MAX_ROUND_ITEMS = 10_000
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from streamsample.config.base import Fields, Period, Section, SettingError, Where
-from streamsample.records.fields import flattened
-from streamsample.records.values import number
+from streamsample.core.fields import flattened
+from streamsample.core.values import number
 
 OTHERS = "*"
 DEFAULT_WINDOWS_KEPT = 1000

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
 from streamsample.config.base import Name, Period, Section, SettingError
-from streamsample.records.times import MINUTE, SECOND
+from streamsample.core.times import MINUTE, SECOND
 
 
 def revealed(secret: SecretStr | None) -> str | None:

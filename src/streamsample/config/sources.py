@@ -8,9 +8,9 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, model_validator
 
 from streamsample.config.base import Duration, Fields, Period, Section, SettingError, Share, Where
-from streamsample.records.fields import is_within
-from streamsample.records.rows import Channel
-from streamsample.records.times import DAY, HOUR
+from streamsample.core.fields import is_within
+from streamsample.core.rows import Channel
+from streamsample.core.times import DAY, HOUR
 
 
 def _topic(value: str) -> str:
@@ -52,7 +52,7 @@ class Outputs(Place):
         return None if channel == "journal" else self.retention
 
 
-class Reading(Place):
+class SourceSettings(Place):
     id: Fields = []
     time: str | None = None
     time_format: Annotated[str, AfterValidator(_time_format)] | None = None
@@ -74,6 +74,6 @@ class Reading(Place):
         return self.topic is None and self.time is None
 
 
-class Events(Reading):
+class Events(SourceSettings):
     features: Fields = []
     categorical: Fields = []

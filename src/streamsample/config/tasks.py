@@ -9,9 +9,9 @@ from streamsample.config.base import AnyLabel, Fields, Name, Section, SettingErr
 from streamsample.config.feedback import DELAY, Feedback
 from streamsample.config.functions import Function
 from streamsample.config.queues import Queue
+from streamsample.core.labels import LabelReader
+from streamsample.core.values import Label
 from streamsample.errors import RecordError
-from streamsample.records.labels import LabelReader
-from streamsample.records.values import Label
 
 
 class Task(Section):

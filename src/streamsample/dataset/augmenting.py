@@ -9,6 +9,9 @@ import pandas as pd
 from pydantic import PositiveFloat, PositiveInt, TypeAdapter, ValidationError
 
 from streamsample.config.base import Share, choices
+from streamsample.core.labels import LabelReader
+from streamsample.core.rows import WEIGHT
+from streamsample.core.values import Label, shown
 from streamsample.dataset.encoding import as_text
 from streamsample.dataset.making import (
     Seed,
@@ -23,9 +26,6 @@ from streamsample.dataset.making import (
 )
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError, RecordError
-from streamsample.records.labels import LabelReader
-from streamsample.records.rows import WEIGHT
-from streamsample.records.values import Label, shown
 
 _SLOT = re.compile(r"\{(\w+)\}")
 

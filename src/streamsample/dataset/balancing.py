@@ -12,12 +12,12 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.neighbors import NearestNeighbors
 
 from streamsample.config.base import Share
+from streamsample.core.rows import PHASE, SOURCE, WEIGHT
+from streamsample.core.values import Ints, shown
 from streamsample.dataset.making import Seed, blended, checked, training_rows, weights_of, with_rows
 from streamsample.dataset.more_labels import classifier, encoded
 from streamsample.dataset.table import Dataset, Step
 from streamsample.errors import InputError
-from streamsample.records.rows import PHASE, SOURCE, WEIGHT
-from streamsample.records.values import Ints, shown
 
 _FOLDS = 5
 _COPIES = ("oversample", "smote", "resample_by_error", "noise", "mixup", "swap_words", "perturb")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsample.records.values import Floats, Ints
+from streamsample.core.values import Floats, Ints
 
 _SLACK = 1e-6
 

@@ -9,8 +9,8 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import OneHotEncoder
 
+from streamsample.core.values import Floats, number, numbers, text
 from streamsample.learning.scaling import centre_and_spread
-from streamsample.records.values import Floats, number, numbers, text
 
 Kind = Literal["number", "time", "vector", "category", "text"]
 _MOSTLY, _FEW_TEXTS, _MOST_CATEGORIES, _MOST_WORDS, _MOST_DENSE = 0.9, 30, 200, 20_000, 1000

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from streamsample.core.values import Floats, Ints, Label
 from streamsample.dataset.confident import audit
 from streamsample.dataset.noise import fit_noise
 from streamsample.labelling.names import name_key
-from streamsample.records.values import Floats, Ints, Label
 
 FOUND, NONE_FOUND, CANNOT_TELL = "suspects", "no suspects", "cannot tell"
 _LITTLE_NOISE = 0.05

@@ -12,13 +12,13 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
+from streamsample.core.rows import SOURCE
+from streamsample.core.values import Floats, Ints, Mask
 from streamsample.dataset.confident import audit
 from streamsample.dataset.encoding import Encoding, as_text
 from streamsample.dataset.findings import findings
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
-from streamsample.records.rows import SOURCE
-from streamsample.records.values import Floats, Ints, Mask
 
 _FOLDS, _LEAST_ROWS, _MOST_FITTED = 5, 20, 20_000
 

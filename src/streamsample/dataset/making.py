@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from pydantic import ConfigDict, NonNegativeInt, TypeAdapter, ValidationError
 
+from streamsample.core.rows import PHASE, SOURCE, SPLIT, TRAIN, WEIGHT
+from streamsample.core.values import Floats, Ints, numbers, shown
 from streamsample.dataset.encoding import kind_of
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
-from streamsample.records.rows import PHASE, SOURCE, SPLIT, TRAIN, WEIGHT
-from streamsample.records.values import Floats, Ints, numbers, shown
 
 Seed = NonNegativeInt
 Options = ParamSpec("Options")

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from streamsample.core.values import Floats, Ints
 from streamsample.errors import InputError
-from streamsample.records.values import Floats, Ints
 
 
 class Batch(NamedTuple):

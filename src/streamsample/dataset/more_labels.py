@@ -14,6 +14,8 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.validation import has_fit_parameter
 
 from streamsample.config.base import Share, imported
+from streamsample.core.rows import SOURCE
+from streamsample.core.values import Floats, shown
 from streamsample.dataset.encoding import Encoding
 from streamsample.dataset.making import (
     Seed,
@@ -28,8 +30,6 @@ from streamsample.dataset.making import (
 )
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
-from streamsample.records.rows import SOURCE
-from streamsample.records.values import Floats, shown
 
 _WORD = re.compile(r"\S+\s*")
 

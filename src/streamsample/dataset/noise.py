@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-from streamsample.records.values import Floats, Ints
+from streamsample.core.values import Floats, Ints
 
 _DROP = 3.32  # of the log-likelihood at the ends of a 99% interval: half of chi-squared with one degree of freedom
 _SPREADS = np.array([[1.0], [2.0]])  # of the normal priors on each class's shift, and on the log of its tilt

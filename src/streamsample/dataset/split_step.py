@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamsample.config.base import read_duration
+from streamsample.core.rows import SPLIT
 from streamsample.dataset.encoding import as_text
 from streamsample.dataset.splits import Splitter
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
-from streamsample.records.examples import row_name
-from streamsample.records.rows import SPLIT
+from streamsample.formats.labelled_table import row_name
 
 
 def split(

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate
 
+from streamsample.core.rows import SPLITS, TEST, TRAIN
+from streamsample.core.times import span
 from streamsample.errors import InputError
-from streamsample.records.rows import SPLITS, TEST, TRAIN
-from streamsample.records.times import span
 
 IN_GAP, ENTITY_SEEN = "in_a_gap", "entity_in_an_earlier_split"
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streamsample.config.base import choices, imported
+from streamsample.core.rows import SOURCE
+from streamsample.core.values import shown
 from streamsample.dataset.augmenting import mixup, noise, swap_words, templates
 from streamsample.dataset.balancing import (
     class_weights,
@@ -24,8 +26,6 @@ from streamsample.dataset.split_step import split
 from streamsample.dataset.table import Dataset, Step
 from streamsample.dataset.weak_labels import label_by_functions
 from streamsample.errors import InputError, StreamsampleError
-from streamsample.records.rows import SOURCE
-from streamsample.records.values import shown
 
 __all__ = [
     "STEPS",

@@ -8,15 +8,15 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from streamsample.core.fields import flattened
+from streamsample.core.rows import SPLIT, TRAIN
+from streamsample.core.times import find_day_order, instant
+from streamsample.core.values import Floats, Label, Mask, Record, shown
 from streamsample.errors import InputError, RecordError
-from streamsample.records.examples import Examples, row_name
-from streamsample.records.fields import flattened
-from streamsample.records.rows import SPLIT, TRAIN
-from streamsample.records.times import find_day_order, instant
-from streamsample.records.values import Floats, Label, Mask, Record, shown
-from streamsample.transport.files.csv_rows import Columns
-from streamsample.transport.files.tables import read_records
-from streamsample.transport.files.writing import write_table
+from streamsample.formats.csv_rows import WantedColumns
+from streamsample.formats.labelled_table import LabelledTable, row_name
+from streamsample.formats.reading import read_records
+from streamsample.formats.writing import write_table
 
 Step = Callable[..., "Dataset"]  # takes a Dataset and its own options, and leaves that Dataset as it was
 _STEP = 5000
@@ -56,7 +56,7 @@ class Dataset:
         """With `classes`, the label column may be empty or absent."""
         given = as_records(rows) if isinstance(rows, pd.DataFrame) else rows
         records = list(map(flattened, given))
-        examples = Examples.of(records, label, ignore, numeric, classes)
+        examples = LabelledTable.of(records, label, ignore, numeric, classes)
         frame = pd.DataFrame(records)
         for name in frame.select_dtypes("float"):  # where blanks have made floats of whole numbers
             if not any(isinstance(record.get(str(name)), float) for record in records):
@@ -68,7 +68,9 @@ class Dataset:
     def read(cls, path: Path | str, label: str, named: Collection[str] = (), **options: Any) -> "Dataset":
         """From JSON Lines, CSV or Parquet, with the options of `of`. `named` columns are found in any letter case."""
         codes, is_optional = options.get("categorical", ()), bool(options.get("classes"))
-        columns = Columns([] if is_optional else [label], [label, *named, *options.get("ignore", ()), *codes], codes)
+        columns = WantedColumns(
+            [] if is_optional else [label], [label, *named, *options.get("ignore", ()), *codes], codes
+        )
         return cls.of(read_records(Path(path), columns), label, **options)
 
     def write(self, path: Path | str) -> None:
@@ -107,7 +109,9 @@ class Dataset:
     @property
     def targets(self) -> Floats:
         """Each class's index, or the quantity; NaN where there is no label."""
-        return Examples([], [], [None if pd.isna(one) else one for one in self.frame[self.label]], self.classes).targets
+        return LabelledTable(
+            [], [], [None if pd.isna(one) else one for one in self.frame[self.label]], self.classes
+        ).targets
 
     @property
     def is_labelled(self) -> Mask:

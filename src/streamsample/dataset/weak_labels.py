@@ -12,11 +12,11 @@ import numpy as np
 from streamsample.config.base import Name, Section
 from streamsample.config.functions import Function
 from streamsample.config.tasks import Task
+from streamsample.core.rows import FUNCTION, SOURCE
+from streamsample.core.values import Label
 from streamsample.dataset.table import Dataset, as_records
 from streamsample.errors import ConfigError, InputError
-from streamsample.labelling.functions import Functions, Pattern, Weighing
-from streamsample.records.rows import FUNCTION, SOURCE
-from streamsample.records.values import Label
+from streamsample.labelling.functions import FunctionConsensus, Functions, Pattern
 
 Rules = Path | str | Mapping[str, Mapping[str, Any]]  # a TOML file of [functions.NAME], or the same by name
 
@@ -37,7 +37,7 @@ def read_rules(rules: Rules) -> dict[str, Function]:
 def label_by_functions(data: Dataset, rules: Rules = "functions.toml") -> Dataset:
     """Fills in the missing labels of the training split, with the consensus's `label_probability`."""
     patterns, frame = _patterns(data, rules), data.frame.copy()
-    weighing = Weighing(Counter(patterns[at] for at in np.flatnonzero(data.is_training)), data.classes or [])
+    weighing = FunctionConsensus(Counter(patterns[at] for at in np.flatnonzero(data.is_training)), data.classes or [])
     rows = [at for at in np.flatnonzero(data.is_training & ~data.is_labelled) if patterns[at]]
     if rows:
         labels, chances = zip(*(weighing.label(patterns[at]) for at in rows), strict=True)
@@ -50,7 +50,7 @@ def audit_functions(data: Dataset, rules: Rules) -> dict[str, Any]:
     """What `audit functions --json` prints."""
     patterns, known = _patterns(data, rules), data.frame[data.label].where(data.is_labelled, None).tolist()
     weighing, is_disputed = (
-        Weighing(Counter(patterns), data.classes or []),
+        FunctionConsensus(Counter(patterns), data.classes or []),
         [len(dict(p[::-1] for p in own)) > 1 for own in patterns],
     )
 

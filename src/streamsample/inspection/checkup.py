@@ -8,21 +8,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamsample.config.pipeline import Config
+from streamsample.core import times
+from streamsample.core.batch import Batch, compound
+from streamsample.core.fields import lookup
+from streamsample.core.values import loads, number, shown
+from streamsample.decoding.decoder import Decoder
 from streamsample.errors import ConfigError, StreamsampleError
 from streamsample.inspection.peeking import peek_file, peek_topic
-from streamsample.joining.intake import Intake
+from streamsample.joining.packing import Packer
 from streamsample.learning.learner import Learner
-from streamsample.pipeline import lifecycle, reading
-from streamsample.pipeline.advice import memory_advice, size
-from streamsample.pipeline.session import open_session
-from streamsample.records import times
-from streamsample.records.batch import Batch, compound
-from streamsample.records.decoder import Decoder
-from streamsample.records.fields import lookup
-from streamsample.records.values import loads, number, shown
+from streamsample.services import lifecycle, sources
+from streamsample.services.advice import memory_advice, size
+from streamsample.services.session import open_session
 from streamsample.store.joins import stored_bytes
 from streamsample.store.server import refuse_unfit, server_facts
-from streamsample.transport.topics.client import Client, open_client
+from streamsample.transport.kafka.client import Client
+from streamsample.transport.kafka.connect import open_client
 
 OK, WARN, FAIL = "ok", "warn", "FAIL"
 Findings = Iterator[tuple[str, str]]
@@ -35,11 +36,11 @@ class Tried:
     is_whole: bool
 
 
-def checkup(config: Config) -> Findings:
-    trial = Checkup(config)
+def checkup(config: Config, clock: times.Clock) -> Findings:
+    trial = Checkup(config, clock)
     with ExitStack() as stack:
-        trial.kafka = stack.enter_context(closing(open_client(config.kafka))) if config.kafka else None
-        parts = [trial.redis(), *map(trial.source, reading.decoders(config).values()), trial.fields()]
+        trial.kafka = stack.enter_context(closing(open_client(config.kafka, clock))) if config.kafka else None
+        parts = [trial.redis(), *map(trial.source, sources.decoders(config).values()), trial.fields()]
         for part in (*parts, *map(trial.model, config.tasks), *map(trial.join, config.feedbacks()), trial.memory()):
             try:
                 yield from part
@@ -50,7 +51,8 @@ def checkup(config: Config) -> Findings:
 class Checkup:
     """Later checks use what earlier ones read, and are passed over where those failed."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, clock: times.Clock) -> None:
+        self._clock = clock
         self._config = config
         self.kafka: Client | None = None
         self._tried: dict[str, Tried] = {}
@@ -59,7 +61,7 @@ class Checkup:
         self._needs: dict[str, int] = {}
 
     def redis(self) -> Findings:
-        with open_session(self._config) as session:
+        with open_session(self._config, self._clock) as session:
             facts = server_facts(session.store)
             self._memory_limit = facts.limit_bytes
             refuse_unfit(facts)
@@ -73,12 +75,14 @@ class Checkup:
             lifecycle.verify(session)
 
     def source(self, decoder: Decoder) -> Findings:
-        name, own = decoder.name, decoder.reading
+        name, own = decoder.name, decoder.settings
         if self.kafka and own.topic:
             peek = peek_topic(self.kafka, own.topic, _RECORDS)
         else:
-            peek = peek_file(self._config.resolve(own.path or ""), reading.columns(self._config, own), _RECORDS)
-            decoder.settle_day_order(value or b"" for value in peek.chunks[0].values)
+            peek = peek_file(
+                self._config.resolve(own.path or ""), sources.columns(self._config, own), _RECORDS, self._clock()
+            )
+            decoder.detect_day_order(value or b"" for value in peek.chunks[0].values)
         parts = [decoder.decode(chunk) for chunk in peek.chunks]
         counts: Counter[str] = sum((part.counts for part in parts), Counter())
         batch = Batch.joined([part.batch for part in parts])
@@ -122,17 +126,17 @@ class Checkup:
 
     def join(self, name: str) -> Findings:
         config, feedback = self._config, self._config.feedbacks()[name]
-        intake = Intake(name, config.tasks[name], feedback, config.seed)
-        yield from self._retention(name, intake.rules.window + intake.rules.late)
+        packer = Packer(name, config.tasks[name], feedback, config.seed)
+        yield from self._retention(name, packer.rules.window + packer.rules.late)
         if not (events := self._tried.get("events")):
             return
         # As if all were held, since a small share of a few events would say little.
-        holding_all = Intake(name, config.tasks[name], feedback.model_copy(update={"hold": 1.0}), config.seed)
-        stored = sum(map(stored_bytes, holding_all.events(events.batch).parcels.values()))
-        stored *= intake.odds(events.batch).mean()
+        holding_all = Packer(name, config.tasks[name], feedback.model_copy(update={"hold": 1.0}), config.seed)
+        stored = sum(map(stored_bytes, holding_all.events(events.batch).block_batches.values()))
+        stored *= packer.odds(events.batch).mean()
         # From the middle of the times, since one straggler would stretch the whole span.
         if (span := int(np.ptp(np.quantile(events.batch.times, [0.1, 0.9])) / 0.8)) and config.events.topic:
-            self._needs[name] = int(stored * intake.rules.held_for / span)
+            self._needs[name] = int(stored * packer.rules.held_for / span)
         if not (labels := self._tried.get(f"tasks.{name}.feedback")):
             return
         keys = compound(events.batch.records, feedback.on) if feedback.on else events.batch.ids
@@ -146,7 +150,7 @@ class Checkup:
             return
         yield OK, found
         if not feedback.on:
-            on_time = np.mean((delays >= -intake.rules.early) & (delays <= feedback.window))
+            on_time = np.mean((delays >= -packer.rules.early) & (delays <= feedback.window))
             median = times.span(abs(middle := int(np.median(delays))))
             verdict = f"{on_time:.0%} of those fall in the window; the median delay is {'-' * (middle < 0)}{median}"
             yield OK if on_time > 0.5 else WARN, f"{name}: {verdict}"

@@ -10,14 +10,14 @@ from typing import Any
 
 from streamsample.config.pipeline import override
 from streamsample.config.servers import Kafka, Registry
+from streamsample.core import fields, times
+from streamsample.core.values import Record, is_blank, number, texts
+from streamsample.decoding.parsing import is_framed, parse
 from streamsample.errors import ConfigError, InputError, RecordError
+from streamsample.formats.csv_rows import WantedColumns
 from streamsample.inspection.peeking import peek_file, peek_topic
-from streamsample.pipeline.reading import unframer
-from streamsample.records import fields, times
-from streamsample.records.parsing import is_framed, parse
-from streamsample.records.values import Record, is_blank, number, texts
-from streamsample.transport.files.csv_rows import Columns
-from streamsample.transport.topics.client import open_client
+from streamsample.services.sources import schema_decoder
+from streamsample.transport.kafka.connect import open_client
 
 _RECORDS = 2000
 _ID = re.compile(r"(^|[_. -])(id|uuid|guid|key)$|[a-z]Id$", re.IGNORECASE)
@@ -25,26 +25,26 @@ _TIME = re.compile(r"time|date|(^|[_. ])(ts|at|when)$", re.IGNORECASE)
 _SCORE = re.compile(r"score|prob|conf|(^|\.)p(_|$)", re.IGNORECASE)
 
 
-def write_draft(target: Path, source: str, bootstrap: str | None, registry: str | None) -> str:
+def write_draft(target: Path, source: str, bootstrap: str | None, registry: str | None, clock: times.Clock) -> str:
     """Returns what to tell the user."""
     if target.exists():
         raise ConfigError(f"{target} already exists; move it, or name another file with --config")
     from_env = _secure_settings()
     if bootstrap:
-        with closing(open_client(Kafka.parse({"bootstrap": bootstrap} | from_env))) as client:
+        with closing(open_client(Kafka.parse({"bootstrap": bootstrap} | from_env), clock)) as client:
             peek = peek_topic(client, source, _RECORDS)
         place = f"topic = {_toml(source)}"
     else:
-        peek = peek_file(Path(source), Columns(), _RECORDS)
+        peek = peek_file(Path(source), WantedColumns(), _RECORDS, clock())
         place = f"path = {_toml(source if Path(source).is_absolute() else os.path.relpath(source, target.parent))}"
-    unframe = unframer(Registry.parse({"url": registry})) if registry else None
+    unframe = schema_decoder(Registry.parse({"url": registry})) if registry else None
     records = _records(source, [value for chunk in peek.chunks for value in chunk.values if value], unframe)
     name = re.sub(r"[^\w-]+", "-", Path(source).name.partition(".")[0], flags=re.ASCII).strip("-")[:100] or "pipeline"
     lines = [f"name = {_toml(name)}", ""]
     lines += ["[kafka]", f"bootstrap = {_toml(bootstrap)}", ""] if bootstrap else []
     lines += ["[registry]", f"url = {_toml(re.sub('//[^/]*@', '//', registry))}", ""] if registry else []
     lines += ["# [redis]  # without it, a private server keeps its files in .streamsample/"]
-    lines += ['# url = "redis://localhost:6379"', "", "[events]", place, *_sections(records, bool(bootstrap))]
+    lines += ['# url = "redis://localhost:6379"', "", "[events]", place, *_sections(records, bool(bootstrap), clock())]
     target.write_text("\n".join(lines) + "\n", "utf-8")
     return f"Wrote {target} from {len(records):,} records. Read it over, then try `streamsample check`."
 
@@ -67,13 +67,13 @@ def _records(source: str, values: Sequence[bytes], unframe: Callable[[bytes], by
     return records
 
 
-def _sections(records: Sequence[Record], is_topic: bool) -> Iterator[str]:
+def _sections(records: Sequence[Record], is_topic: bool, now: int) -> Iterator[str]:
     names = list(dict.fromkeys(name for record in records[:200] for name in _names(record)))[:500]
     columns = {name: fields.column(records, name) for name in names}
     full = {name: own for name, own in columns.items() if sum(map(is_blank, own)) <= len(own) // 5}
     distinct = {name: len(set(texts(own))) for name, own in full.items()}
     event_id = next((n for n in sorted(full, key=len) if _ID.search(n) and distinct[n] >= 0.98 * len(records)), None)
-    timed = [name for name, own in full.items() if name != event_id and _is_time(name, own)]
+    timed = [name for name, own in full.items() if name != event_id and _is_time(name, own, now)]
     time = max(timed, key=lambda name: distinct[name] * bool(_TIME.search(name)), default=None)
     others = [name for name in columns if name not in (event_id, *timed)]
     yield f"id = {_toml(event_id)}" if event_id else '# id = "..."  # no field looks like one, so the position serves'
@@ -98,12 +98,12 @@ def _names(record: Record, prefix: str = "") -> Iterator[str]:
         yield from _names(value, f"{prefix}{key}.") if isinstance(value, dict) else [prefix + key]
 
 
-def _is_time(name: str, column: list[Any]) -> bool:
+def _is_time(name: str, column: list[Any], now: int) -> bool:
     """Any large number could be an epoch time, so a column of numbers also needs a name that says so."""
     values = [value for value in column if not is_blank(value)]
     day_first = times.find_day_order(values)
     with suppress(RecordError):
-        is_past = all(times.instant(value, None, day_first) < times.now() + times.DAY for value in values[:200])
+        is_past = all(times.instant(value, None, day_first) < now + times.DAY for value in values[:200])
         return is_past and bool(values) and bool(_TIME.search(name) or not number(values[0]) > 0)
     return False
 

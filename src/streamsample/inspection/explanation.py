@@ -6,24 +6,16 @@ from typing import Any
 
 import msgspec
 
-from streamsample.joining.blocks import Block, Marks, by_block
-from streamsample.joining.intake import Intake
-from streamsample.pipeline import results
-from streamsample.pipeline.samples import StoredSample
-from streamsample.pipeline.session import Session
-from streamsample.records import times
-from streamsample.records.rows import (
-    ANSWER,
-    Channel,
-    DeadLetter,
-    LabelledRow,
-    QueueRow,
-    SampleRow,
-    UnmatchedRow,
-    decoded,
-)
-from streamsample.records.values import shown
+from streamsample.core import times
+from streamsample.core.rows import ANSWER, Channel, DeadLetter, LabelledRow, QueueRow, SampleRow, UnmatchedRow, decoded
+from streamsample.core.values import shown
+from streamsample.joining.blocks import Block, BlockState, by_block
+from streamsample.joining.packing import Packer
 from streamsample.sampling.design import Design
+from streamsample.services import results
+from streamsample.services.samples import StoredSample
+from streamsample.services.session import Session
+from streamsample.store import stages
 from streamsample.store.joins import JoinShard
 
 _LETTERS_SHOWN = 5
@@ -36,7 +28,7 @@ def explanation(session: Session, event_id: str) -> Iterator[str]:
         yield f"sample {name}: {_in_sample(session, name, event_id)}"
     for name, task in config.tasks.items():
         rows = [row for row in _rows(session, "labelled", LabelledRow, event_id) if row.task == name]
-        generation = session.store.generation(f"task:{name}")
+        generation = session.store.generation(stages.task(name))
         rows = [row for row in rows if row.source == ANSWER or (row.generation or 0) == generation]
         if task.feedback:
             yield from (f"task {name}: {line}" for line in _in_join(session, name, event_id, bool(rows)))
@@ -61,7 +53,7 @@ def _in_sample(session: Session, name: str, event_id: str) -> str:
         found = StoredSample(session.store, design).rows_of(event_id)
     else:
         own = (row for row in _rows(session, "samples", SampleRow, event_id) if row.sample == name)
-        found = results.standing(own, session.store.generation(f"sample:{name}"))
+        found = results.standing(own, session.store.generation(stages.sample(name)))
     if found:
         row = found[-1]
         where = "".join(f", {key} {getattr(row, key)}" for key in ("stratum", "window") if getattr(row, key))
@@ -73,36 +65,36 @@ def _in_sample(session: Session, name: str, event_id: str) -> str:
 
 def _in_join(session: Session, task: str, event_id: str, has_rows: bool) -> Iterator[str]:
     config, feedback = session.config, session.config.feedbacks()[task]
-    intake = Intake(task, config.tasks[task], feedback, config.seed)
+    packer = Packer(task, config.tasks[task], feedback, config.seed)
     is_held = False
-    for shard in (JoinShard(shard, intake) for shard in session.store.shards):
+    for shard in (JoinShard(shard, packer) for shard in session.store.shards):
         blocks, marks = shard.load(places := shard.look_up(event_id))
         for number, rows in by_block(places).items():
             if block := blocks.get(number):
-                lines = list(_in_block(intake, event_id, block, marks.get(number, Marks()), rows))
+                lines = list(_in_block(packer, event_id, block, marks.get(number, BlockState()), rows))
                 is_held |= block.has_events and bool(lines)
                 yield from lines
     for label in _rows(session, "unmatched", UnmatchedRow, event_id):
         if label.task == task:
             yield f"a label stamped {label.label_time} found no event within its reach"
     if not is_held and not has_rows:
-        if not feedback.on and not intake.surely_held([event_id])[0]:
+        if not feedback.on and not packer.surely_held([event_id])[0]:
             yield f"not held: its draw is above hold = {feedback.hold}"
         else:
             yield "not held now, and no row: it was never read, was left out, or was let go with no label or default"
 
 
-def _in_block(intake: Intake, event_id: str, block: Block, marks: Marks, rows: list[int]) -> Iterator[str]:
+def _in_block(packer: Packer, event_id: str, block: Block, marks: BlockState, rows: list[int]) -> Iterator[str]:
     if not block.has_events:
-        for label in (label for label in intake.codec.labels(0, block, rows) if label.key == event_id):
+        for label in (label for label in packer.codec.labels(0, block, rows) if label.key == event_id):
             known = marks.outcomes.get(label.row)
             yield f"a label stamped {times.iso(label.time)} is {known.state if known else 'waiting for its event'}"
         return
-    for event in (event for event in intake.codec.events(0, block, rows) if event.id == event_id):
+    for event in (event for event in packer.codec.events(0, block, rows) if event.id == event_id):
         if (known := marks.outcomes.get(event.row)) or event.row < marks.closed:
             yield f"the event of {times.iso(event.time)} is held, and {known.state if known else 'closed empty'}"
         else:
-            closes = times.iso(event.time + intake.rules.closes_after)
+            closes = times.iso(event.time + packer.rules.closes_after)
             yield f"the event of {times.iso(event.time)} is waiting, until the labels' clock reaches {closes}"
 
 
@@ -112,7 +104,7 @@ def _about_row(row: LabelledRow) -> str:
 
 
 def _in_queue(session: Session, task: str, event_id: str) -> str:
-    queue = results.open_desk(session, task).queue
+    queue = results.open_queue(session, task).queue
     published = [row for row in _rows(session, "queue", QueueRow, event_id) if row.task == task]
     item = queue.items([event_id]).get(event_id)
     if not item and not published:

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsample.records import times
-from streamsample.records.batch import Chunk
-from streamsample.transport.files.csv_rows import Columns, Scan
-from streamsample.transport.files.tables import read_rows
-from streamsample.transport.topics.client import Client, read_ranges
-from streamsample.transport.topics.source import existing_topic
+from streamsample.core.batch import Chunk
+from streamsample.formats.csv_rows import Scan, WantedColumns
+from streamsample.formats.reading import read_rows
+from streamsample.transport.kafka.client import Client, read_ranges
+from streamsample.transport.kafka.source import existing_topic
 
 _MAX_BYTES = 100 * 2**20
 
@@ -21,7 +20,7 @@ class Peek(NamedTuple):
     is_whole: bool
 
 
-def peek_file(path: Path, columns: Columns, limit: int) -> Peek:
+def peek_file(path: Path, columns: WantedColumns, limit: int, now: int) -> Peek:
     """Its first rows."""
     rows, values, size = read_rows(path, columns, Scan(limit + 1)), [], 0
     for row, _ in islice(rows, limit):
@@ -29,7 +28,7 @@ def peek_file(path: Path, columns: Columns, limit: int) -> Peek:
         if (size := size + len(row)) > _MAX_BYTES:
             break
     count = len(values)
-    chunk = Chunk(path.name, 0, 0, count, range(count), values, np.full(count, times.now()), np.arange(count))
+    chunk = Chunk(path.name, 0, 0, count, range(count), values, np.full(count, now), np.arange(count))
     return Peek([chunk], next(rows, None) is None)
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import zstandard
 from msgspec import Struct
 
-from streamsample.joining.rules import Evidence, Outcome
-from streamsample.records.values import Ints
+from streamsample.core.values import Ints
+from streamsample.joining.rules import Outcome, TimedLabel
 
 # Each agenda lists blocks by when they next need a visit, on a clock of its own.
-Agenda = Literal["closing", "covering", "retiring"]
-AGENDAS: tuple[Agenda, ...] = ("closing", "covering", "retiring")
+Timer = Literal["closing", "covering", "retiring"]
+TIMERS: tuple[Timer, ...] = ("closing", "covering", "retiring")
 ROWS = 64  # at most; a record's place is its block's number times this, plus its row
 
 
@@ -27,7 +27,7 @@ class HeldEvent(Struct, gc=False):
     id: str
 
 
-class HeldLabel(Evidence, gc=False):
+class HeldLabel(TimedLabel, gc=False):
     number: int
     row: int
     key: str
@@ -44,7 +44,7 @@ class Block(Struct, array_like=True, gc=False):
         return memoryview(self.stamps).cast("q")
 
 
-class Marks(Struct, array_like=True, gc=False):
+class BlockState(Struct, array_like=True, gc=False):
     """All that changes about a block. Rows that are neither closed nor listed are waiting."""
 
     closed: int = 0  # the rows before this one have had their verdict
@@ -61,7 +61,7 @@ def by_block(places: Ints) -> dict[int, list[int]]:
 
 
 decode_block = msgspec.msgpack.Decoder(Block).decode
-decode_marks = msgspec.msgpack.Decoder(Marks).decode
+decode_block_state = msgspec.msgpack.Decoder(BlockState).decode
 
 
 class Codec:

@@ -6,11 +6,10 @@ from functools import lru_cache
 from itertools import chain, pairwise
 from statistics import fmean
 
-from streamsample.joining import clocks
-from streamsample.joining.clocks import FOREVER, NEVER, Position
+from streamsample.core import watermarks
+from streamsample.core.times import DAY
+from streamsample.core.watermarks import FIRST_LABELS_KEPT, FOREVER, NEVER, Position
 from streamsample.joining.rules import Rules
-from streamsample.records.feedback import FIRST_LABELS_KEPT
-from streamsample.records.times import DAY
 
 Span = tuple[int, int]  # of event times, with both ends included
 
@@ -68,7 +67,7 @@ def _start_of_labels(rules: Rules, events: Collection[Position], labels: Collect
     times = sorted(set(chain.from_iterable(map(_first_times, labels))))
     if not times:
         return FOREVER
-    first_event = clocks.earliest(events) or times[0]
+    first_event = watermarks.earliest(events) or times[0]
     start = _after_strays(tuple(times[:FIRST_LABELS_KEPT]), first_event, rules.window)
     # Even the quickest trip takes a while. A default has no such allowance: every missing label would be a wrong one.
     began_together = rules.default is None and start - first_event <= rules.window // 4

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from streamsample.core.times import MINUTE
+from streamsample.core.values import Hashes, Ints, ranges, run_starts
 from streamsample.joining.blocks import ROWS
-from streamsample.records.times import MINUTE
-from streamsample.records.values import Hashes, Ints, ranges, run_starts
 
 # A record under one key, until a minute of the retiring clock. Keys are short, and may collide: that costs
 # the unpacking of a block, and nothing else, since settling compares the ids themselves.

@@ -6,21 +6,22 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from streamsample.config.base import read_instant
-from streamsample.config.sources import Reading
+from streamsample.config.sources import SourceSettings
 from streamsample.config.tasks import Task
-from streamsample.joining.blocks import AGENDAS, Agenda, Block, Marks
-from streamsample.joining.clocks import NEVER, Position
+from streamsample.core.rows import as_dicts
+from streamsample.core.times import Clock, system_clock
+from streamsample.core.values import Record
+from streamsample.core.watermarks import NEVER, Position
+from streamsample.decoding.decoder import NO_TIME, Decoded, Decoder
+from streamsample.decoding.feedback import FeedbackDecoder
+from streamsample.decoding.in_memory import in_memory
+from streamsample.joining.blocks import TIMERS, Block, BlockState, Timer
 from streamsample.joining.coverage import label_coverage
 from streamsample.joining.index import NO_LISTINGS, Index, Listings, shifted
-from streamsample.joining.intake import Intake, Packed
-from streamsample.joining.progress import Clocks
+from streamsample.joining.matching import MatchStep
+from streamsample.joining.packing import Packed, Packer
 from streamsample.joining.rules import WAITING
-from streamsample.joining.settlement import Settlement
-from streamsample.records.decoder import NO_TIME, Decoded, Decoder
-from streamsample.records.feedback import FeedbackDecoder
-from streamsample.records.in_memory import in_memory
-from streamsample.records.rows import as_dicts
-from streamsample.records.values import Record
+from streamsample.joining.timers import Watermarks
 
 
 class Joiner:
@@ -49,22 +50,24 @@ class Joiner:
         events: Mapping[str, Any],
         feedback: Mapping[str, Any],
         seed: int = 0,
+        clock: Clock = system_clock,
         **options: Any,
     ) -> None:
         task = Task.parse({**options, "feedback": feedback})
         assert task.feedback
-        reading = Reading.parse(events)
+        reading = SourceSettings.parse(events)
         task.feedback.fit(reading, "feedback")
-        self._intake = Intake(name, task, task.feedback, seed)
-        self._decode_events = in_memory(Decoder("events", reading, task.fields()))
-        self._decode_labels = in_memory(FeedbackDecoder("feedback", task, task.feedback))
+        self._packer = Packer(name, task, task.feedback, seed)
+        self._decode_events = in_memory(Decoder("events", reading, task.fields()), clock)
+        self._decode_labels = in_memory(FeedbackDecoder("feedback", task, task.feedback), clock)
+        self._clock = clock
         self._events = self._labels = Position()
         self._complete_until = NEVER
         self._forgotten, self._stored = NEVER, 0
         self._blocks: dict[int, Block] = {}
-        self._marks: dict[int, Marks] = {}
+        self._marks: dict[int, BlockState] = {}
         self._index = Index()
-        self._agendas: dict[Agenda, list[tuple[int, int]]] = {agenda: [] for agenda in AGENDAS}
+        self._timers: dict[Timer, list[tuple[int, int]]] = {timer: [] for timer in TIMERS}
         self._counts: dict[str, Counter[str]] = {"events": Counter(), "labels": Counter()}
 
     @property
@@ -75,49 +78,49 @@ class Joiner:
     def add_events(self, records: Iterable[Record]) -> list[Record]:
         decoded = self._decode_events(records)
         self._events = _advanced(self._events, decoded)
-        return self._hold(self._intake.events(decoded.batch), self._counts["events"])
+        return self._hold(self._packer.events(decoded.batch), self._counts["events"])
 
     def add_labels(self, records: Iterable[Record]) -> list[Record]:
         decoded = self._decode_labels(records)
         self._labels = _advanced(self._labels, decoded)
-        return self._hold(self._intake.labels(decoded.batch), self._counts["labels"])
+        return self._hold(self._packer.labels(decoded.batch), self._counts["labels"])
 
     def complete_until(self, time: object) -> list[Record]:
         """Declare that every label up to this time has been added, which closes the windows that end by then."""
-        self._complete_until = read_instant("time", time) or self._complete_until
+        self._complete_until = read_instant("time", time, self._clock) or self._complete_until
         return self._settle()
 
     def _hold(self, packed: Packed, counts: Counter[str]) -> list[Record]:
         counts.update(packed.counts)
-        if not (parcel := packed.parcels.get(0)):
+        if not (block_batch := packed.block_batches.get(0)):
             return self._settle()
-        counts[WAITING] += parcel.size
-        first, self._stored = self._stored, self._stored + len(parcel.blocks)
-        self._blocks.update(enumerate(parcel.blocks, first))
-        for number, due in enumerate(parcel.dues, first):
-            heapq.heappush(self._agendas[parcel.agenda], (due, number))
-        return self._settle(shifted(parcel.listed, first), shifted(parcel.sought, first))
+        counts[WAITING] += block_batch.size
+        first, self._stored = self._stored, self._stored + len(block_batch.blocks)
+        self._blocks.update(enumerate(block_batch.blocks, first))
+        for number, due in enumerate(block_batch.dues, first):
+            heapq.heappush(self._timers[block_batch.timer], (due, number))
+        return self._settle(shifted(block_batch.listed, first), shifted(block_batch.sought, first))
 
     def _settle(self, listed: Listings = NO_LISTINGS, sought: Listings = NO_LISTINGS) -> list[Record]:
-        coverage = label_coverage(self._intake.rules, [self._events], [self._labels])
-        clocks = Clocks(self._events.clock, self._labels.clock, coverage, self._complete_until)
-        step = Settlement(self._intake, self._blocks, self._marks, clocks, self._forgotten)
+        coverage = label_coverage(self._packer.rules, [self._events], [self._labels])
+        clocks = Watermarks(self._events.watermark, self._labels.watermark, coverage, self._complete_until)
+        step = MatchStep(self._packer, self._blocks, self._marks, clocks, self._forgotten)
         step.wake(self._index.meetings(listed, sought))
         self._index.add(step.worth_listing(listed))
-        readings = clocks.readings(self._intake.rules.grace)
-        for agenda, reading in readings.items():
-            heap = self._agendas[agenda]
+        readings = clocks.by_timer(self._packer.rules.grace)
+        for timer, reading in readings.items():
+            heap = self._timers[timer]
             while heap and heap[0][0] <= reading:
                 if (number := heapq.heappop(heap)[1]) in self._blocks:
-                    step.visit(agenda, number)
+                    step.visit(timer, number)
         step.finish()
         self._marks |= step.marks
         self._forgotten = step.forgotten
         self._counts["events"].update(step.event_counts)
         self._counts["labels"].update(step.label_counts)
-        for (agenda, number), due in step.dues.items():
+        for (timer, number), due in step.dues.items():
             if due is not None:
-                heapq.heappush(self._agendas[agenda], (due, number))
+                heapq.heappush(self._timers[timer], (due, number))
         self._index.expire(readings["retiring"])
         for number in step.retired:
             del self._blocks[number], self._marks[number]
@@ -125,4 +128,4 @@ class Joiner:
 
 
 def _advanced(position: Position, decoded: Decoded) -> Position:
-    return position.having_seen(decoded.clock_times[decoded.clock_times != NO_TIME], decoded.first_labels)
+    return position.having_seen(decoded.watermark_times[decoded.watermark_times != NO_TIME], decoded.first_labels)

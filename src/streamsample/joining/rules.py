@@ -10,14 +10,12 @@ from msgspec import Struct
 
 from streamsample.config.feedback import DELAY, Feedback
 from streamsample.config.tasks import Task
-from streamsample.records.times import DAY, HOUR, MINUTE, SECOND
-from streamsample.records.values import Ints, Label
+from streamsample.core.rows import LATE, OBSERVED
+from streamsample.core.times import DAY, HOUR, MINUTE, SECOND
+from streamsample.core.values import Ints, Label
 
-# States that give a row, besides "defaulted".
-OBSERVED, LATE = "observed", "late"
 # States that are only counted.
 WAITING = "waiting"
-UNKNOWN = "unknown"  # the window closed empty, and the task has no default
 UNCOVERED = "uncovered"  # the window began before the labels do
 TOO_OLD = "too_old"  # labels of its time had been let go, or deleted unread
 REPEAT, CONFLICT = "repeat", "conflict"  # the same record, or another, already has this id
@@ -27,7 +25,7 @@ _time_of = attrgetter("time")
 Times = TypeVar("Times", int, Ints)
 
 
-class Evidence(Struct, gc=False):
+class TimedLabel(Struct, gc=False):
     """One label."""
 
     time: int
@@ -35,7 +33,7 @@ class Evidence(Struct, gc=False):
     value: Label | None  # None stands for the delay
 
 
-def distinct(labels: Sequence[Evidence]) -> Sequence[Evidence]:
+def distinct(labels: Sequence[TimedLabel]) -> Sequence[TimedLabel]:
     """In time order. Two labels are the same if their time and record are."""
     if len(labels) == 1:
         return labels
@@ -95,7 +93,7 @@ class Rules:
         early: Times = self.early + (label_times % DAY == 0) * (self._early_for_dates - self.early)
         return early
 
-    def within_reach(self, event_time: int, labels: Sequence[Evidence]) -> Sequence[Evidence]:
+    def within_reach(self, event_time: int, labels: Sequence[TimedLabel]) -> Sequence[TimedLabel]:
         """Of labels in time order, those that belong to an event."""
         start = bisect_left(labels, event_time - self._early_for_dates, key=_time_of)
         near = labels[start : bisect_right(labels, event_time + self.reach, key=_time_of)]
@@ -103,7 +101,7 @@ class Rules:
             return near
         return [label for label in near if label.time + self.early_for(label.time) >= event_time]
 
-    def judge(self, event_time: int, labels: Sequence[Evidence]) -> Outcome:
+    def judge(self, event_time: int, labels: Sequence[TimedLabel]) -> Outcome:
         """`labels` are distinct, within reach, and at least one."""
         seen = [
             (one.time, max(0, one.time - event_time) / SECOND if one.value is None else one.value) for one in labels

@@ -9,9 +9,9 @@ from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
+from streamsample.core import times
+from streamsample.core.values import Record, pages
 from streamsample.label_studio.api import Api
-from streamsample.records import times
-from streamsample.records.values import Record, pages
 
 OVERLAP = times.MINUTE  # a change may become visible later than its time says
 PAGE = 100

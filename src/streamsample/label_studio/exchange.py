@@ -10,17 +10,17 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 
 from streamsample.config.servers import LabelStudio
+from streamsample.core import times
+from streamsample.core.rows import QueueRow
+from streamsample.core.values import Record, shown
 from streamsample.errors import ConfigError, UnavailableError
 from streamsample.label_studio.api import Api
 from streamsample.label_studio.board import ASKED_AGAIN, Board, Task
-from streamsample.label_studio.ledger import VIA, Ledger
 from streamsample.label_studio.project import open_project
-from streamsample.pipeline import lifecycle, results
-from streamsample.pipeline.clerk import Clerk
-from streamsample.pipeline.session import Session
-from streamsample.records import times
-from streamsample.records.rows import QueueRow
-from streamsample.records.values import Record, shown
+from streamsample.label_studio.tracker import VIA, AnnotationTracker
+from streamsample.services import lifecycle, results
+from streamsample.services.queue.annotations import AnnotationWriter
+from streamsample.services.session import Session
 from streamsample.store.connection import redis_errors
 
 log = logging.getLogger(__name__)
@@ -64,9 +64,9 @@ class Exchange:
         self._session, self._settings = session, settings
         project, self._form = open_project(api, session.config, settings, task)
         self._board = Board(api, project, f"{session.config.name}/{task}")
-        self._clerk = Clerk(session, task)
-        self._queue = self._clerk.desk.queue
-        self._ledger = Ledger(self._form, task, session.output.read("journal"))
+        self._annotation_writer = AnnotationWriter(session, task)
+        self._queue = self._annotation_writer.queue_manager.queue
+        self._ledger = AnnotationTracker(self._form, task, session.output.read("journal"))
         self._watched: set[str] = set()  # the items whose tasks are read even if they have not changed
         self._owes_rows = True
         self._has_refreshed = False
@@ -74,7 +74,7 @@ class Exchange:
     def step(self) -> Counter[str]:
         """One exchange. Returns what it did."""
         lifecycle.verify(self._session)  # to a wiped Redis, every item looks expired
-        self._clerk.keep_up()
+        self._annotation_writer.keep_up()
         tasks: Tasks = self._board.read(self._watched)
         deeds = self._record(tasks)
         if not self._has_refreshed:  # the first read gives every task, and the config is read only at the start
@@ -94,7 +94,9 @@ class Exchange:
         deeds = Counter[str]()
         if ballots:
             self._owes_rows = True
-            for (item_id, vote), (status, prevailing) in zip(ballots, self._clerk.record(ballots), strict=True):
+            for (item_id, vote), (status, prevailing) in zip(
+                ballots, self._annotation_writer.record(ballots), strict=True
+            ):
                 deeds[_DEEDS[vote.action]] += status == "recorded"
                 deeds["not recorded, as the queue never had them"] += status == "no_such_item"
                 if prevailing and status == "recorded":
@@ -108,7 +110,7 @@ class Exchange:
 
     def _refresh(self, tasks: Tasks) -> int:
         """Rewrites the tasks that were sent under another `mask`, `show` or layout. Returns how many."""
-        items = {item_id: answer.item for item_id, answer in self._clerk.look_up(set(tasks)).items()}
+        items = {item_id: answer.item for item_id, answer in self._annotation_writer.look_up(set(tasks)).items()}
         return sum(
             self._board.rewrite(task, self._form.refreshed(task.data, items.get(item_id)))
             for item_id, copies in tasks.items()
@@ -167,7 +169,7 @@ class Exchange:
 
     def _mark(self, item: QueueRow, is_asked_again: bool) -> str:
         kind = "sent-again" if is_asked_again else "sent"
-        return self._queue.shard.key(self._queue.track.stage, f"{kind}:{self._board.project}:{item.id}")
+        return self._queue.shard.key(self._queue.checkpoint.stage, f"{kind}:{self._board.project}:{item.id}")
 
     def _task(self, item: QueueRow, is_asked_again: bool) -> Record:
         predictions = self._form.predictions(item) if self._settings.prefill else []

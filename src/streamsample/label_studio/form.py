@@ -9,13 +9,13 @@ from urllib.parse import quote
 from xml.etree.ElementTree import Element, fromstring
 
 from streamsample.config.pipeline import Config
+from streamsample.core import fields
+from streamsample.core.labels import LabelReader
+from streamsample.core.rows import QueueRow
+from streamsample.core.values import Label, Record, loads, shown, text
 from streamsample.errors import ConfigError, RecordError
 from streamsample.label_studio.layout import ALL_FIELDS, image_variables
 from streamsample.labelling.cards import guesses, shown_fields
-from streamsample.records import fields
-from streamsample.records.labels import LabelReader
-from streamsample.records.rows import QueueRow
-from streamsample.records.values import Label, Record, loads, shown, text
 
 # A project pre-fills from one version only, so this name stands for every version of the model.
 MODEL_VERSION = "streamsample"

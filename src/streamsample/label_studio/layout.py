@@ -4,7 +4,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from streamsample.config.queues import Queue
 from streamsample.config.tasks import Task
-from streamsample.records.values import text
+from streamsample.core.values import text
 
 ALL_FIELDS = "streamsample_fields"
 _HOTKEYS = "1234567890qwertyuiopasdfghjklzxcvbnm"

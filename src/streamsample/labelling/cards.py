@@ -5,10 +5,10 @@ from typing import Any
 from msgspec import Struct
 
 from streamsample.config.pipeline import Config
-from streamsample.learning.production import production_predictions, production_scores
-from streamsample.records import fields
-from streamsample.records.rows import QueueRow
-from streamsample.records.values import Label, Record, finite, loads
+from streamsample.core import fields
+from streamsample.core.rows import QueueRow
+from streamsample.core.values import Label, Record, finite, loads
+from streamsample.decoding.production import production_predictions, production_scores
 
 
 class Guess(Struct):

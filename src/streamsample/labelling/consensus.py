@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsample.records.values import Floats, Ints
+from streamsample.core.values import Floats, Ints
 
 _PRIOR_ACCURACY, _PRIOR_OPINIONS = 0.75, 2.0  # what is assumed of a source, and how many opinions that is worth
 _MAX_STEPS, _TOLERANCE = 200, 1e-5

@@ -8,12 +8,12 @@ import numpy as np
 
 from streamsample.config.base import imported
 from streamsample.config.functions import Function
+from streamsample.core import fields
+from streamsample.core.labels import LabelReader, spelling
+from streamsample.core.values import Label, Record, is_blank, number, text
 from streamsample.errors import RecordError
 from streamsample.labelling.consensus import Opinions, dawid_skene
-from streamsample.labelling.matching import TimedSearch, keyword_search
-from streamsample.records import fields
-from streamsample.records.labels import LabelReader, spelling
-from streamsample.records.values import Label, Record, is_blank, number, text
+from streamsample.labelling.text_search import TimedSearch, keyword_search
 
 Pattern = tuple[tuple[str, Label], ...]  # the functions that voted on an event, each with its label
 _MAX_TEXT = 10_000
@@ -63,7 +63,7 @@ def _rule(function: Function, folder: Path, is_live: bool) -> Callable[[Record],
     return rule
 
 
-class Weighing:
+class FunctionConsensus:
     """The consensus of functions, from how often each pattern of votes occurs."""
 
     def __init__(self, patterns: Mapping[Pattern, int], classes: Sequence[Label]) -> None:

@@ -6,9 +6,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from streamsample.core.rows import ANSWER, LabelledRow, QueueRow, Vote
 from streamsample.labelling.names import name_key
 from streamsample.labelling.votes import cast_by, counted, majority, opinions
-from streamsample.records.rows import ANSWER, LabelledRow, QueueRow, Vote
 
 
 class Round(Struct):

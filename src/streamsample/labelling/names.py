@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
-from streamsample.records.labels import spelling
+from streamsample.core.labels import spelling
 
 
 @lru_cache(4096)

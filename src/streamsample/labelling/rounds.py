@@ -6,8 +6,8 @@ import numpy as np
 
 from streamsample.config.base import Budget
 from streamsample.config.queues import MAX_ROUND_ITEMS, Queue
-from streamsample.records.times import HOUR
-from streamsample.records.values import Ints
+from streamsample.core.times import HOUR
+from streamsample.core.values import Ints
 
 USUAL_ROUND_ITEMS = 20
 _LEAST_STEPS_BACK = 20  # an ordered batch has one for each partition

@@ -9,10 +9,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamsample.config.tasks import Task
+from streamsample.core.rows import ANSWER, Row, Vote
+from streamsample.core.values import Label
 from streamsample.labelling.consensus import Consensus, Opinions, agreement, dawid_skene
 from streamsample.labelling.names import is_among, name_key
-from streamsample.records.rows import ANSWER, Row, Vote
-from streamsample.records.values import Label
 
 
 def standing(votes: Iterable[Vote], excluded: Collection[str] = ()) -> list[Vote]:

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from streamsample.config.tasks import Task
-from streamsample.learning.crowding import BANDS, BUCKETS, Crowds
-from streamsample.learning.features import Table
+from streamsample.core.values import Floats, Ints, grouped
+from streamsample.learning.features import FeatureTable
 from streamsample.learning.learner import Scores
-from streamsample.records.values import Floats, Ints, grouped
+from streamsample.learning.near_duplicates import BANDS, BUCKETS, NearDuplicates
 
 UNIFORM_SHARE = 0.1  # of the weight, so that confident mistakes still get seen
 _DOUBT = 0.005  # added to the variance that production claims; without it, an overconfident model ruins the measure
@@ -17,7 +17,7 @@ _MAX_STEPS = 20
 _CARRIED_OVER = 0.2  # of a crowd, into the next round
 
 
-class Weigher:
+class RoundWeights:
     """Weights with a mean near 1, so that events scored by different models compete fairly.
 
     To train, an event weighs its uncertainty to a high power. To measure, it weighs the standard deviation of
@@ -29,9 +29,11 @@ class Weigher:
         # Without production's predictions there is nothing to measure, so "both" only trains.
         self._measuring_share = {"train": 0, "measure": 1, "both": 0.5 if task.production_fields() else 0}[goal]
         self._training, self._measuring = _Shares(round_size), _Shares(round_size)
-        self._crowds = None if goal == "measure" or task.strategy == "random" else Crowds(seed)
+        self._crowds = None if goal == "measure" or task.strategy == "random" else NearDuplicates(seed)
 
-    def log_weights(self, scores: Scores, confidence: Floats, starts: Ints, table: Table | None = None) -> Floats:
+    def log_weights(
+        self, scores: Scores, confidence: Floats, starts: Ints, table: FeatureTable | None = None
+    ) -> Floats:
         """`confidence` is production's, and `starts` name the events' rounds.
         With a table of their features, near-identical events share a weight."""
         buckets = self._crowds.buckets(table) if self._crowds and table else None

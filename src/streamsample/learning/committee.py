@@ -6,12 +6,12 @@ from typing import Protocol
 import numpy as np
 
 from streamsample.config.tasks import Task
+from streamsample.core.json_columns import taken
+from streamsample.core.rows import FEEDBACK
+from streamsample.core.values import Floats, Record
 from streamsample.learning.features import Encoder, Features
 from streamsample.learning.memory import CAPACITY, Memory
 from streamsample.learning.tokens import Known
-from streamsample.records.columns import taken
-from streamsample.records.rows import FEEDBACK
-from streamsample.records.values import Floats, Record
 
 _MAX_BETWEEN_FITS = 50_000
 _USUAL_LOSS_MEMORY, _TOLERATED_RISE, _ALARMING_EXCESS = 10_000, 1.5, 100.0

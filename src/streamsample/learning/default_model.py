@@ -11,10 +11,10 @@ from river import optim
 from scipy import optimize, sparse, special
 
 from streamsample.config.tasks import Task
+from streamsample.core.values import Floats
 from streamsample.learning.features import Features
 from streamsample.learning.scaling import Scaler, centre_and_spread
 from streamsample.learning.tokens import TOKEN_SLOTS
-from streamsample.records.values import Floats
 
 # Each weight has a standard normal prior, so the size of an input is how far the model may lean on it.
 _BIAS, _NUMBERS, _WAVES = 5.0, 1.25, 2.5

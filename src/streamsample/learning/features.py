@@ -13,21 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from streamsample.core import fields
+from streamsample.core.json_columns import JsonColumns
+from streamsample.core.values import NUMERIC_TYPES, Floats, Ints, Record, coded, number, numbers, plain, text, texts
 from streamsample.learning.tokens import LARGEST, Known, reads_as_missing, tokens_of
-from streamsample.records import fields
-from streamsample.records.columns import Columns
-from streamsample.records.values import (
-    NUMERIC_TYPES,
-    Floats,
-    Ints,
-    Record,
-    coded,
-    number,
-    numbers,
-    plain,
-    text,
-    texts,
-)
 
 MAX_NUMBERS = 2048  # of numeric features; the commonest are kept
 _TRUTHS: dict[str | None, float] = {"true": 1, "false": 0}  # as they count among numbers
@@ -37,7 +26,7 @@ Column = tuple[str, Ints, Sequence[Any] | Floats]  # a feature's name, the rows 
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class FeatureTable:
     names: list[str]
     numbers: Floats  # a row per event and a column per name; NaN where missing
     # The tokens, in the order of their rows: entry i adds `values[i]` to `slots[i]` of row `rows[i]`.
@@ -53,7 +42,7 @@ class Features:
         self._encoder, self.records, self._known = encoder, records, known
 
     @cached_property
-    def table(self) -> Table:
+    def table(self) -> FeatureTable:
         return self._encoder.table(self.records, self._known)
 
     @cached_property
@@ -65,7 +54,7 @@ class Encoder:
     def __init__(self, features: Sequence[str], categorical: Sequence[str], salted: int) -> None:
         self._features, self._categorical, self._salt = features, categorical, salted
 
-    def table(self, records: Sequence[Record], known: Known | None = None) -> Table:
+    def table(self, records: Sequence[Record], known: Known | None = None) -> FeatureTable:
         tokens: list[tuple[Any, ...]] = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
         columns: dict[str, tuple[Ints, Floats]] = {}
         for name, rows, values in self._columns(records):
@@ -86,7 +75,7 @@ class Encoder:
             line[columns[name][0]] = columns[name][1]
         rows, slots, sizes = (np.concatenate(column) for column in zip(*tokens, strict=True))
         order = np.argsort(rows, kind="stable")
-        return Table(names, dense.T, rows[order], slots[order], sizes[order])
+        return FeatureTable(names, dense.T, rows[order], slots[order], sizes[order])
 
     def named(self, records: Sequence[Record]) -> list[dict[str, Any]]:
         """The features by name, for a model that does its own preparation. Missing ones are left out."""
@@ -117,7 +106,7 @@ def _listed(values: Sequence[Any] | Floats) -> list[Any]:
 
 def _leaves(name: str, rows: Ints, values: Sequence[Any] | Floats, is_category: IsCategory) -> Iterator[Column]:
     """Split a column of objects and lists into columns of plain values."""
-    if isinstance(values, Columns):
+    if isinstance(values, JsonColumns):
         for key, own in values.columns.items():
             yield from _leaves(f"{name}.{key}", rows, own, is_category)
         return

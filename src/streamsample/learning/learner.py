@@ -12,14 +12,14 @@ from streamsample.config.base import SettingError, imported
 from streamsample.config.pipeline import Config
 from streamsample.config.sources import Events
 from streamsample.config.tasks import Task
+from streamsample.core.hashing import salt
+from streamsample.core.labels import LabelReader
+from streamsample.core.values import Floats, Ints, Mask, Record, as_list, shown, texts
+from streamsample.decoding.production import production_probabilities, production_scores
 from streamsample.errors import ConfigError, RecordError
 from streamsample.learning.committee import Committee, Model
 from streamsample.learning.features import Encoder, Features
-from streamsample.learning.production import production_probabilities, production_scores
 from streamsample.learning.strategies import COMMITTEE_SIZE, STRATEGIES, Beliefs, Strategy
-from streamsample.records.labels import LabelReader
-from streamsample.records.values import Floats, Ints, Mask, Record, as_list, shown, texts
-from streamsample.sampling.hashing import salt
 
 WARM_AFTER = 20
 Records = Sequence[Record] | Features

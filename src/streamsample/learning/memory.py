@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from streamsample.records.columns import Columns
-from streamsample.records.values import Floats, Record, loads
+from streamsample.core.json_columns import JsonColumns
+from streamsample.core.values import Floats, Record, loads
 
 CAPACITY = 4000  # per source, so that a flood from one never pushes out another's
 _HALF_LIFE = 1500  # in later labels from the same source
@@ -20,7 +20,7 @@ class Memory:
     def add(self, source: str, ids: Sequence[Hashable], records: Sequence[Record], targets: Floats) -> int:
         """A lesson replaces any with its id; one whose target is NaN only takes that back. Returns how many it did."""
         own, replaced = self._sources[source], 0
-        compact: Sequence[Record | bytes] = records.payloads if isinstance(records, Columns) else records
+        compact: Sequence[Record | bytes] = records.payloads if isinstance(records, JsonColumns) else records
         for key, record, target in zip(ids, compact, targets.tolist(), strict=True):
             replaced += own.pop(key, None) is not None
             if target == target:

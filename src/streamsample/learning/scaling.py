@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from streamsample.learning.features import Table
-from streamsample.records.values import Floats
+from streamsample.core.values import Floats
+from streamsample.learning.features import FeatureTable
 
 _MAX_DEVIATIONS = 5.0
 _OFTEN_MISSING = 0.95
@@ -14,7 +14,7 @@ _OFTEN_MISSING = 0.95
 class Scaler:
     """Each feature's centre and spread in one table, with the extremes pulled in. Other features are ignored."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: FeatureTable) -> None:
         self.names = table.names
         scales = [centre_and_spread(column[~np.isnan(column)]) for column in table.numbers.T]
         self._centres, self._spreads = np.array(scales).reshape(-1, 2).T
@@ -22,7 +22,7 @@ class Scaler:
         self._gappy = np.flatnonzero(np.isnan(table.numbers).sum(axis=0) > (1 - _OFTEN_MISSING) * len(table.numbers))
         self.width = len(self.names) + len(self._gappy)
 
-    def __call__(self, table: Table) -> Floats:
+    def __call__(self, table: FeatureTable) -> Floats:
         """Deviations from the centre, 0 where missing; then a 1 for each gappy feature that is there."""
         values = table.numbers
         if table.names != self.names:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsample.records.values import Floats, Ints, Record
+from streamsample.core.values import Floats, Ints, Record
 
 COMMITTEE_SIZE = 5
 

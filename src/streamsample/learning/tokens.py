@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from streamsample.records.values import Floats, Ints, coded, number, pages, ranges, run_starts
+from streamsample.core.values import Floats, Ints, coded, number, pages, ranges, run_starts
 
 TOKEN_SLOTS = 2**16
 LARGEST = 1e30  # anything larger is a sentinel or a bug, and counts as missing

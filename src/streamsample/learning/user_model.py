@@ -8,9 +8,9 @@ import numpy as np
 from river import base, multiclass
 
 from streamsample.config.tasks import Task
+from streamsample.core.values import Floats
 from streamsample.learning.features import Features
 from streamsample.learning.scaling import Scaler
-from streamsample.records.values import Floats
 
 _MAX_REPEATS = 20
 

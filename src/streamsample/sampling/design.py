@@ -10,9 +10,9 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from streamsample.config.samples import OTHERS, Sample
-from streamsample.records.batch import Batch
-from streamsample.records.values import Floats, Hashes, Ints, coded, digests, grouped, numbers, texts
-from streamsample.sampling.hashing import salt, uniforms
+from streamsample.core.batch import Batch
+from streamsample.core.hashing import salt, uniforms
+from streamsample.core.values import Floats, Hashes, Ints, coded, digests, grouped, numbers, texts
 from streamsample.sampling.reservoir import SHARED, Cell, Entry
 
 

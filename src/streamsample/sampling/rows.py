@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import msgspec
 
-from streamsample.records.rows import LabelledRow, SampleRow, in_time_order
-from streamsample.records.times import is_between, iso
+from streamsample.core.rows import LabelledRow, SampleRow, in_time_order
+from streamsample.core.times import is_between, iso
 from streamsample.sampling.design import Design
 from streamsample.sampling.reservoir import SHARED, Cell, Entry, Reservoir, members, merge
 

@@ -4,16 +4,17 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from streamsample.config.samples import Sample
-from streamsample.config.sources import Reading
+from streamsample.config.sources import SourceSettings
+from streamsample.core.rows import SampleRow, as_dicts, in_time_order, keep_latest
+from streamsample.core.times import Clock, system_clock
+from streamsample.core.values import Record
+from streamsample.decoding.decoder import Decoder
+from streamsample.decoding.in_memory import in_memory
 from streamsample.errors import ConfigError
-from streamsample.records.decoder import Decoder
-from streamsample.records.in_memory import in_memory
-from streamsample.records.rows import SampleRow, as_dicts, in_time_order, keep_latest
-from streamsample.records.values import Record
 from streamsample.sampling.design import Design
-from streamsample.sampling.gate import Gate
 from streamsample.sampling.reservoir import SHARED, Cell, Reservoir, merge
 from streamsample.sampling.rows import read, sample_row
+from streamsample.sampling.threshold_cache import ThresholdCache
 
 
 class Sampler:
@@ -28,14 +29,20 @@ class Sampler:
     """
 
     def __init__(
-        self, name: str = "sample", *, seed: int = 0, events: Mapping[str, Any] | None = None, **options: Any
+        self,
+        name: str = "sample",
+        *,
+        seed: int = 0,
+        events: Mapping[str, Any] | None = None,
+        clock: Clock = system_clock,
+        **options: Any,
     ) -> None:
         settings = Sample.parse(options)
         if settings.of:
             raise ConfigError("of needs the pipeline; in memory, add a Joiner's rows as events")
         self._design = Design(name, settings, seed)
-        self._decode = in_memory(Decoder(name, Reading.parse(events or {}), settings.fields()))
-        self._gate = Gate(settings.size or 0, settings.max_strata, settings.kept_for())
+        self._decode = in_memory(Decoder(name, SourceSettings.parse(events or {}), settings.fields()), clock)
+        self._gate = ThresholdCache(settings.size or 0, settings.max_strata, settings.kept_for())
         self._picked: dict[str, SampleRow] = {}
         self._parts: list[tuple[Cell, Reservoir]] = []
         self._room = 0

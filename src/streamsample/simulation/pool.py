@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from streamsample.core.values import Ints, Mask, Record
 from streamsample.learning.learner import Learner
 from streamsample.learning.strategies import Beliefs
-from streamsample.records.values import Ints, Mask, Record
 
 Selector = Callable[["Pool"], Mask]  # which points may be asked now
 Query = Callable[["Pool", Ints, int], Ints]  # of these candidates, up to so many to ask

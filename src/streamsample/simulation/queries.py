@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
+from streamsample.core.values import Floats, Ints
 from streamsample.errors import ConfigError
 from streamsample.learning.strategies import Beliefs, committee, entropy, least_confidence, margin, spread
-from streamsample.records.values import Floats, Ints
 from streamsample.simulation.pool import Pool, Query
 
 __all__ = ["argmax", "argmin", "committee", "entropy", "expected_error", "least_confidence", "margin", "spread"]

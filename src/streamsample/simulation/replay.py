@@ -7,15 +7,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from streamsample.core.hashing import salt
+from streamsample.core.values import Floats, Ints, digests
 from streamsample.errors import InputError
+from streamsample.formats.labelled_table import LabelledTable
 from streamsample.labelling.rounds import USUAL_ROUND_ITEMS
-from streamsample.labelling.weights import Weigher
+from streamsample.labelling.weights import RoundWeights
 from streamsample.learning.features import Features
 from streamsample.learning.learner import Learner
-from streamsample.records.examples import Examples
-from streamsample.records.values import Floats, Ints, digests
 from streamsample.sampling.design import priority_keys
-from streamsample.sampling.hashing import salt
 from streamsample.simulation import oracles, queries, selectors
 from streamsample.simulation.pool import Pool
 
@@ -33,7 +33,7 @@ class Point(NamedTuple):
 class Trial:
     """The examples, split by one seed into a stream and a held-out quarter. `options` are a Learner's."""
 
-    def __init__(self, examples: Examples, seed: int, in_order: bool = False, **options: Any) -> None:
+    def __init__(self, examples: LabelledTable, seed: int, in_order: bool = False, **options: Any) -> None:
         self.examples, self.seed, self.in_order, self.targets = examples, seed, in_order, examples.targets
         order = np.random.default_rng(seed).permutation(np.flatnonzero(~np.isnan(self.targets)))
         cut = round(HELD_OUT * len(order))
@@ -78,7 +78,7 @@ def replay(trial: Trial, strategy: Any, budget: int, delay: int = 0, with_curve:
     In order, each held-out row is judged by the model of its time, and a point is the error so far.
     """
     learner, rounds = trial.learner(strategy), _rounds(budget := min(budget, len(trial.stream)))
-    weigher, salted = Weigher(learner.task, -(-budget // rounds), trial.seed), salt(trial.seed, "queue")
+    weigher, salted = RoundWeights(learner.task, -(-budget // rounds), trial.seed), salt(trial.seed, "queue")
     curve, losses, pending = list[Point](), list[float](), deque[Ints]()
     for number, part in enumerate(np.split(trial.stream, len(trial.stream) * np.arange(1, rounds) // rounds)):
         if trial.in_order and learner.labels:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from streamsample.records.values import Mask
+from streamsample.core.values import Mask
 from streamsample.simulation.pool import Pool, Selector
 
 

@@ -12,8 +12,8 @@ from scipy import special
 from tqdm import tqdm
 
 from streamsample.errors import InputError
+from streamsample.formats.labelled_table import LabelledTable
 from streamsample.learning.memory import CAPACITY
-from streamsample.records.examples import Examples
 from streamsample.simulation.replay import Point, Trial, from_pool, replay
 
 _LEAST_ROWS = 8
@@ -36,7 +36,7 @@ class Plan:
             raise InputError("a pool has no order and no delay")
 
 
-def study(examples: Examples, plan: Plan, **options: Any) -> dict[str, Any]:
+def study(examples: LabelledTable, plan: Plan, **options: Any) -> dict[str, Any]:
     """What `simulate --json` prints. `options` are a Learner's."""
     if (rows := sum(label is not None for label in examples.labels)) < _LEAST_ROWS:
         raise InputError(f"there are {rows} labelled rows; it takes {_LEAST_ROWS} or more")

@@ -11,10 +11,12 @@ from redis.retry import Retry
 
 from streamsample.config.pipeline import Config
 from streamsample.config.servers import Redis, revealed
+from streamsample.core.times import Clock
 from streamsample.errors import FullError, ServerError, UnavailableError
 from streamsample.store.private import private_server
 from streamsample.store.shards import Store
 
+CLIENT_ERRORS = (errors.RedisError, errors.RedisClusterException)
 _PASSING = (
     errors.ConnectionError,
     errors.TimeoutError,
@@ -33,26 +35,26 @@ def redis_errors() -> Iterator[None]:
         yield
     except errors.OutOfMemoryError as error:
         raise FullError("Redis is out of memory") from error
-    except (errors.RedisError, errors.RedisClusterException) as error:
+    except CLIENT_ERRORS as error:
         is_refusal = isinstance(error, errors.AuthenticationError) or "CERTIFICATE_VERIFY_FAILED" in str(error)
         is_passing = isinstance(error, _PASSING) or str(error).startswith(_PASSING_CODES)
         raise (UnavailableError if is_passing and not is_refusal else ServerError)(f"Redis: {error}") from error
 
 
 @contextmanager
-def connect(config: Config) -> Iterator[Store]:
+def connect(config: Config, clock: Clock) -> Iterator[Store]:
     with redis_errors(), ExitStack() as stack:
         if config.redis.url:
             client = _client(config.redis)
         else:
             socket = stack.enter_context(private_server(config.state_folder / "redis"))
             client = redis.Redis(unix_socket_path=socket, protocol=2, socket_timeout=None)
-        yield Store(stack.enter_context(client), config.name, config.redis.shards)
+        yield Store(stack.enter_context(client), config.name, config.redis.shards, clock)
 
 
-def takes_writes(config: Config) -> bool:
+def takes_writes(config: Config, clock: Clock) -> bool:
     """Whether every shard takes writes on a new connection, as it would from a worker that had been restarted."""
-    with suppress(ServerError), connect(config) as store:
+    with suppress(ServerError), connect(config, clock) as store:
         for shard in store.shards:
             shard.run("call", [shard.key("probe")], ["DEL", 0])
         return True

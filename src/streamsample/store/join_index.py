@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from xxhash import xxh3_64_intdigest
 
-from streamsample.joining.clocks import NEVER
+from streamsample.core.times import MINUTE
+from streamsample.core.watermarks import NEVER
 from streamsample.joining.index import Index, Listings, joined
-from streamsample.records.times import MINUTE
 from streamsample.store.shards import Commit, Shard
 
 _HEAD = struct.Struct("<QQ")

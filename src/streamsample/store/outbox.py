@@ -8,8 +8,8 @@ from typing import cast
 
 from msgspec import Struct
 
+from streamsample.core.rows import Channel, lines
 from streamsample.errors import StaleCommitError
-from streamsample.records.rows import Channel, lines
 from streamsample.store.shards import Commit, Shard
 
 _ENTRIES_PER_STEP = 200

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 import msgspec
 
 from streamsample.config.queues import Queue
-from streamsample.joining.clocks import NEVER
+from streamsample.core.rows import QueueRow, Vote
+from streamsample.core.times import from_iso
+from streamsample.core.values import pages
+from streamsample.core.watermarks import NEVER
 from streamsample.labelling.journal import Answer, Pick
 from streamsample.labelling.names import name_key
 from streamsample.labelling.votes import opinions
-from streamsample.records.rows import QueueRow, Vote
-from streamsample.records.times import from_iso
-from streamsample.records.values import pages
+from streamsample.store import stages
+from streamsample.store.checkpoints import Checkpoint
 from streamsample.store.outbox import outbox_key
-from streamsample.store.positions import Track
 from streamsample.store.reservoirs import Reservoirs
 from streamsample.store.shards import Arg, Commit, Store
 
@@ -55,14 +56,14 @@ class Claimed(NamedTuple):
 class QueueStore:
     def __init__(self, store: Store, task: str, settings: Queue) -> None:
         self.shard, self._client = store.home, store.client
-        self.track = Track(f"queue:{task}", store.home)
-        self.candidates = Reservoirs(store.home, self.track.stage)
+        self.checkpoint = Checkpoint(stages.queue(task), store.home)
+        self.candidates = Reservoirs(store.home, self.checkpoint.stage)
         self._keys = [self._key(part) for part in _PARTS]
         self._claim_keys = [*self._keys, self._key("holdings"), self._key("leases")]
         self._overlap, self._claim_args = settings.overlap, [settings.overlap, settings.lease // 1000]
 
     def _key(self, part: str) -> str:
-        return self.shard.key(self.track.stage, part)
+        return self.shard.key(self.checkpoint.stage, part)
 
     def progress(self) -> Progress:
         stored = self._client.hmget(self._key("state"), Progress.__struct_fields__)

@@ -12,10 +12,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamsample.records.values import pages
+from streamsample.core.values import pages
 from streamsample.sampling.design import Draw
-from streamsample.sampling.gate import Gate
 from streamsample.sampling.reservoir import SHARED, Cell, Entry, Reservoir
+from streamsample.sampling.threshold_cache import ThresholdCache
 from streamsample.store.shards import Arg, Commit, Shard
 
 _SIGN = 2**63
@@ -30,7 +30,7 @@ class Reservoirs:
         self.shard, self._owner = shard, owner
         self._keys = [shard.key(owner, part) for part in ("order", "rows", "cells", "thresholds")]
 
-    def offer(self, commit: Commit, gate: Gate, draw: Draw) -> None:
+    def offer(self, commit: Commit, gate: ThresholdCache, draw: Draw) -> None:
         gates = self.shard.key(self._owner, "gates")
         if gate.version:
             commit.expect(gates, gate.name, gate.version)

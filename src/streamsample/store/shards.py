@@ -11,8 +11,9 @@ from typing import Any
 from redis.exceptions import NoScriptError
 from xxhash import xxh3_64_intdigest
 
+from streamsample.core.times import Clock
+from streamsample.core.values import pages
 from streamsample.errors import StaleCommitError
-from streamsample.records.values import pages
 
 Arg = bytes | str | int | float
 Command = tuple[Arg, ...]  # its name, its key, its arguments
@@ -23,7 +24,8 @@ _LEASE_MS = 5000
 
 
 class Store:
-    def __init__(self, client: Any, name: str, shards: int) -> None:
+    def __init__(self, client: Any, name: str, shards: int, clock: Clock) -> None:
+        self.clock = clock
         self.client, self.name = client, name
         lua = files(__package__) / "lua"
         body = "\n".join((lua / f"{part}.lua").read_text() for part in _LUA_FILES)
@@ -31,7 +33,7 @@ class Store:
         self._scripts = {adds: (sha1(source.encode()).hexdigest(), source) for adds, source in sources.items()}
         self.shards = [Shard(self, f"streamsample:{{{name}/{number}}}") for number in range(shards)]
         self.home = self.shards[0]  # for what is small and not spread: the books and the queues
-        self._on_stale: list[Callable[[], None]] = []
+        self._on_invalidation: list[Callable[[], None]] = []
 
     def script(self, keys: Sequence[str], args: Sequence[Arg], needs_room: bool = False) -> Any:
         """When Redis is full, it refuses only what `needs_room`, so that the work that frees memory goes on."""
@@ -41,12 +43,12 @@ class Store:
         except NoScriptError:
             return self.client.eval(source, len(keys), *keys, *args)
 
-    def on_stale(self, *forget: Callable[[], None]) -> None:
+    def on_invalidation(self, *forget: Callable[[], None]) -> None:
         """For whatever caches stored state, which goes back in time if Redis loses its latest writes."""
-        self._on_stale += forget
+        self._on_invalidation += forget
 
-    def went_stale(self) -> None:
-        for forget in self._on_stale:
+    def invalidate_caches(self) -> None:
+        for forget in self._on_invalidation:
             forget()
 
     def generation(self, owner: str) -> int:
@@ -73,7 +75,7 @@ class Shard:
     def key(self, *parts: str) -> str:
         return ":".join((self._prefix, *parts))
 
-    def is_founded(self) -> bool:
+    def is_initialised(self) -> bool:
         """False before the first run, and after Redis has been wiped."""
         return bool(self.client.exists(self.key("founded")))
 
@@ -159,7 +161,7 @@ class Commit:
         args = [len(guards), *chain.from_iterable(guard[1:] for guard in guards), *self._args]
         results = self.shard.store.script(keys, args, self._needs_room)
         if results is None:
-            self.shard.store.went_stale()
+            self.shard.store.invalidate_caches()
             raise StaleCommitError("another worker got there first, or Redis lost its latest writes")
         for callback, result in zip(self._callbacks, results, strict=True):
             if callback:

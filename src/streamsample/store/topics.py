@@ -5,12 +5,11 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import replace
 
-from streamsample.joining.clocks import Position
+from streamsample.core.offsets import epoch_start
+from streamsample.core.partitions import OutputEpoch, Partition
+from streamsample.core.watermarks import Position
 from streamsample.labelling.journal import TopicEpoch
-from streamsample.records import times
-from streamsample.records.offsets import epoch_start
 from streamsample.store.shards import Commit, Store
-from streamsample.transport.base import OutputEpoch, Partition
 
 
 def source_epochs(store: Store) -> dict[str, TopicEpoch]:
@@ -25,11 +24,11 @@ def keep_source_epoch(store: Store, epoch: TopicEpoch) -> None:
 
 def output_epoch(store: Store, topic: str, topic_id: str) -> OutputEpoch:
     """Notes the id of an output topic, and returns its place among the ids that the topic has had."""
-    if not store.home.is_founded():  # before the first start, a topic has no rows to lose
-        return OutputEpoch(0, times.now())
+    if not store.home.is_initialised():  # before the first start, a topic has no rows to lose
+        return OutputEpoch(0, store.clock())
     key = store.home.key("topic-ids", topic)
     _, number, first_seen = store.home.read(
-        ("ZADD", key, "NX", times.now(), topic_id), ("ZRANK", key, topic_id), ("ZSCORE", key, topic_id)
+        ("ZADD", key, "NX", store.clock(), topic_id), ("ZRANK", key, topic_id), ("ZSCORE", key, topic_id)
     )
     return OutputEpoch(number, int(float(first_seen)))
 

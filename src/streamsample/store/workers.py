@@ -2,7 +2,7 @@
 
 import msgspec
 
-from streamsample.records import times
+from streamsample.core import times
 from streamsample.store.shards import Store
 
 _GONE_AFTER = 15 * times.SECOND
@@ -14,7 +14,7 @@ class Heartbeat(msgspec.Struct):
 
 
 def beat(store: Store, worker: str, trouble: str | None) -> None:
-    store.home.set_field(store.home.key("workers"), worker, msgspec.json.encode(Heartbeat(times.now(), trouble)))
+    store.home.set_field(store.home.key("workers"), worker, msgspec.json.encode(Heartbeat(store.clock(), trouble)))
 
 
 def leave(store: Store, worker: str) -> None:
@@ -25,7 +25,7 @@ def running(store: Store) -> dict[str, Heartbeat]:
     """Forgets those that have gone without a word."""
     found = {}
     for name, stored in store.client.hgetall(store.home.key("workers")).items():
-        if (heartbeat := msgspec.json.decode(stored, type=Heartbeat)).time > times.now() - _GONE_AFTER:
+        if (heartbeat := msgspec.json.decode(stored, type=Heartbeat)).time > store.clock() - _GONE_AFTER:
             found[name.decode()] = heartbeat
         else:
             leave(store, name)

@@ -3,24 +3,9 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
-from msgspec import Struct
-
-from streamsample.records.batch import Chunk
-from streamsample.records.rows import Channel
-
-
-class Partition(NamedTuple):
-    stream: str  # a topic, or one reading of a file
-    number: int
-
-
-class Tail(Struct, frozen=True):
-    """The rows that a file had gained when it was read. Each tail is sorted on its own, so offsets never shift."""
-
-    stop: int
-    digest: str  # of all rows up to `stop`
-    digest_before_last: str
-    arrival: int
+from streamsample.core.batch import Chunk
+from streamsample.core.partitions import Partition
+from streamsample.core.rows import Channel
 
 
 class Source(Protocol):
@@ -43,7 +28,7 @@ class Source(Protocol):
         """The last stable offset of each partition where it was short of the end, at the latest call of `ends`.
         The records from there on cannot be read yet, but are on their way."""
 
-    def hold_back(self, partitions: Collection[Partition]) -> None:
+    def pause(self, partitions: Collection[Partition]) -> None:
         """Pause these and resume the others."""
 
     def acknowledge(self, offsets: Mapping[Partition, int]) -> None:
@@ -60,13 +45,6 @@ class Flaw(NamedTuple):
 
     message: str
     is_fatal: bool
-
-
-class OutputEpoch(NamedTuple):
-    """One of the topics that have had an output topic's name."""
-
-    number: int  # of those seen before it
-    first_seen: int
 
 
 class Output(Protocol):

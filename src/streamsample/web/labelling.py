@@ -7,18 +7,18 @@ from fastapi import APIRouter, HTTPException
 from msgspec import to_builtins
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 
+from streamsample.core import times
+from streamsample.core.batch import MAX_ID_LENGTH
+from streamsample.core.labels import LabelReader
+from streamsample.core.rows import Vote
+from streamsample.core.values import Label, shown
 from streamsample.errors import RecordError
 from streamsample.labelling.cards import guesses, shown_fields
 from streamsample.labelling.names import is_among
 from streamsample.labelling.votes import cast_by, standing
-from streamsample.pipeline.status import queue_status
-from streamsample.records import times
-from streamsample.records.batch import MAX_ID_LENGTH
-from streamsample.records.labels import LabelReader
-from streamsample.records.rows import Vote
-from streamsample.records.values import Label, shown
-from streamsample.web.guard import Visiting, Visitor
-from streamsample.web.office import AtOffice, Office
+from streamsample.services.status import queue_status
+from streamsample.web.access import Visiting, Visitor
+from streamsample.web.state import AppState, InjectedState
 
 router = APIRouter(prefix="/api", tags=["Labelling"])
 Action = Literal["answer", "correct", "skip", "undo"]
@@ -100,9 +100,9 @@ class Recalled(BaseModel):
 
 
 @router.get("/pipeline")
-async def pipeline(office: AtOffice, visitor: Visiting) -> dict[str, Any]:
+async def pipeline(app_state: InjectedState, visitor: Visiting) -> dict[str, Any]:
     """The tasks and samples, and who the token says that you are."""
-    config = office.config
+    config = app_state.config
     tasks = [
         {
             "name": name,
@@ -117,81 +117,81 @@ async def pipeline(office: AtOffice, visitor: Visiting) -> dict[str, Any]:
 
 
 @router.post("/tasks/{task}/claim")
-def claim(task: str, body: Claim, office: AtOffice, visitor: Visiting) -> Claimed:
+def claim(task: str, body: Claim, app_state: InjectedState, visitor: Visiting) -> Claimed:
     """The items that you hold, topped up to `count`. Each claim renews your lease on them."""
-    config, desk = office.config, office.clerk(task).desk
+    config, queue_manager = app_state.config, app_state.annotation_writer(task).queue_manager
     if is_among(annotator := _name(body, visitor), config.tasks[task].exclude):
         raise HTTPException(403, f"{annotator} is excluded from this task")
-    held = desk.queue.claim(annotator, body.count)
+    held = queue_manager.queue.claim(annotator, body.count)
     items = [
         Item(
             id=item.id,
             time=item.time,
             fields=[
-                ShownField(name=name, value=value, is_image=name in desk.settings.images)
+                ShownField(name=name, value=value, is_image=name in queue_manager.settings.images)
                 for name, value in shown_fields(config, item).items()
             ],
             guesses=to_builtins(guesses(config, item)) if body.guess else None,
         )
         for item in held.items
     ]
-    why_empty, lease = None if items else _why_empty(office, task), desk.settings.lease / times.SECOND
+    why_empty, lease = None if items else _why_empty(app_state, task), queue_manager.settings.lease / times.SECOND
     return Claimed(items=items, why_empty=why_empty, lease_seconds=lease, open=held.open, done=held.done)
 
 
 @router.post("/tasks/{task}/answer")
-def answer(task: str, body: Answer, office: AtOffice, visitor: Visiting) -> Receipt:
+def answer(task: str, body: Answer, app_state: InjectedState, visitor: Visiting) -> Receipt:
     """Label an item. The answer is in the journal before this returns. Sending it twice does no harm."""
-    return _vote(office, task, body, visitor, "answer", _label(office, task, body), body.replace)
+    return _vote(app_state, task, body, visitor, "answer", _label(app_state, task, body), body.replace)
 
 
 @router.post("/tasks/{task}/skip")
-def skip(task: str, body: Skip, office: AtOffice, visitor: Visiting) -> Receipt:
+def skip(task: str, body: Skip, app_state: InjectedState, visitor: Visiting) -> Receipt:
     """Say that you cannot tell. It uses up your place on the item, and widens the report's intervals."""
-    return _vote(office, task, body, visitor, "skip", may_replace=body.replace)
+    return _vote(app_state, task, body, visitor, "skip", may_replace=body.replace)
 
 
 @router.post("/tasks/{task}/undo")
-def undo(task: str, body: AboutItem, office: AtOffice, visitor: Visiting) -> Receipt:
+def undo(task: str, body: AboutItem, app_state: InjectedState, visitor: Visiting) -> Receipt:
     """Take back your answer or skip. If that opens the item again, your next claim gives it first."""
-    return _vote(office, task, body, visitor, "undo")
+    return _vote(app_state, task, body, visitor, "undo")
 
 
 @router.post("/tasks/{task}/correct")
-def correct(task: str, body: Labelled, office: AtOffice, visitor: Visiting) -> Receipt:
+def correct(task: str, body: Labelled, app_state: InjectedState, visitor: Visiting) -> Receipt:
     """Replace your own answer or, if none of yours counts on the item, overrule everyone else's."""
-    desk = office.clerk(task).desk
+    queue_manager = app_state.annotation_writer(task).queue_manager
     annotator = _name(body, visitor)
-    earlier = desk.queue.answers([body.id]).get(body.id)
+    earlier = queue_manager.queue.answers([body.id]).get(body.id)
     if not earlier or not standing(earlier.votes):
         raise HTTPException(409, f"{shown(body.id)} has no answer to correct, or has expired")
     vote = cast_by(annotator, standing(earlier.votes))
     has_answered = vote is not None and vote.action != "correct"
     if not has_answered and not visitor.may_read:
         raise HTTPException(403, "this token can correct only its own answers")
-    has_place = has_answered and earlier.has_place_for(annotator, desk.settings.overlap)
+    has_place = has_answered and earlier.has_place_for(annotator, queue_manager.settings.overlap)
     action: Action = "correct" if visitor.may_read and not has_place else "answer"
-    return _vote(office, task, body, visitor, action, _label(office, task, body))
+    return _vote(app_state, task, body, visitor, action, _label(app_state, task, body))
 
 
 @router.post("/tasks/{task}/recall")
-def recall(task: str, body: AboutItem, office: AtOffice, visitor: Visiting) -> Recalled:
+def recall(task: str, body: AboutItem, app_state: InjectedState, visitor: Visiting) -> Recalled:
     """Your answer or skip on an item, as the journal has it. It tells what became of a request that got no reply."""
     annotator = _name(body, visitor)
-    known = office.clerk(task).recall(body.id)
+    known = app_state.annotation_writer(task).recall(body.id)
     if known is None:
         raise _not_in_queue(body.id)
     vote = known.last_word(annotator)
-    prevailing = known.prevailing_over(annotator, office.config.tasks[task].exclude)
+    prevailing = known.prevailing_over(annotator, app_state.config.tasks[task].exclude)
     if vote is None:
         return Recalled(action=None, label=None, set_aside=False)
     return Recalled(action=vote.action, label=vote.label, set_aside=prevailing is not None)
 
 
 @router.post("/tasks/{task}/release", status_code=204)
-def release(task: str, body: Annotator, office: AtOffice, visitor: Visiting) -> None:
+def release(task: str, body: Annotator, app_state: InjectedState, visitor: Visiting) -> None:
     """Give back the items that you hold, without waiting for the lease to end."""
-    office.clerk(task).desk.queue.release(_name(body, visitor))
+    app_state.annotation_writer(task).queue_manager.queue.release(_name(body, visitor))
 
 
 def _name(body: Annotator, visitor: Visitor) -> str:
@@ -200,15 +200,15 @@ def _name(body: Annotator, visitor: Visitor) -> str:
     raise HTTPException(422, "annotator is required")
 
 
-def _label(office: Office, task: str, body: Labelled) -> Label:
+def _label(app_state: AppState, task: str, body: Labelled) -> Label:
     try:
-        return LabelReader(office.config.task(task).classes)(body.label)
+        return LabelReader(app_state.config.task(task).classes)(body.label)
     except RecordError as error:
         raise HTTPException(422, f"label = {shown(body.label)} {error}") from None
 
 
 def _vote(
-    office: Office,
+    app_state: AppState,
     task: str,
     body: AboutItem,
     by: Visitor,
@@ -216,8 +216,8 @@ def _vote(
     label: Label | None = None,
     may_replace: bool = True,
 ) -> Receipt:
-    vote = Vote(action, label, _name(body, by), "api", times.iso(times.now()))
-    status, prevailing = office.clerk(task).record_one((body.id, vote), may_replace)
+    vote = Vote(action, label, _name(body, by), "api", times.iso(app_state.clock()))
+    status, prevailing = app_state.annotation_writer(task).record_one((body.id, vote), may_replace)
     if status == "no_such_item":
         raise _not_in_queue(body.id)
     if status == "would_replace" and prevailing:
@@ -231,8 +231,8 @@ def _not_in_queue(item_id: str) -> HTTPException:
     return HTTPException(404, detail)
 
 
-def _why_empty(office: Office, task: str) -> str:
-    queue = queue_status(office.config, office.store, task)
+def _why_empty(app_state: AppState, task: str) -> str:
+    queue = queue_status(app_state.config, app_state.store, task)
     if not queue["open"]:
         return str(queue["why_empty"])
     reasons = {"leased to others": queue["leased"], "waiting for other annotators": queue["open"] - queue["leased"]}

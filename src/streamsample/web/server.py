@@ -6,7 +6,6 @@ import threading
 from importlib.metadata import version
 from pathlib import Path
 
-import redis
 import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -16,43 +15,48 @@ from fastapi.staticfiles import StaticFiles
 from streamsample.config.base import SettingError
 from streamsample.config.pipeline import Config
 from streamsample.config.servers import Address
+from streamsample.core.times import Clock
 from streamsample.errors import ConfigError, InputError, NoSuchError, StreamsampleError
-from streamsample.pipeline import lifecycle
-from streamsample.pipeline.session import open_session
-from streamsample.store.connection import redis_errors
+from streamsample.services import lifecycle
+from streamsample.services.session import open_session
+from streamsample.store.connection import CLIENT_ERRORS, redis_errors
 from streamsample.web import labelling, reading
-from streamsample.web.guard import Guard, is_loopback
-from streamsample.web.office import Office
+from streamsample.web.access import Guard, is_loopback
+from streamsample.web.state import AppState
 
 log = logging.getLogger(__name__)
 
 
-def serve(config: Config, address: Address, stop: threading.Event) -> None:
-    with _listen(config, address) as listener, open_session(config) as first, open_session(config) as second:
+def serve(config: Config, address: Address, stop: threading.Event, clock: Clock) -> None:
+    with (
+        _listen(config, address) as listener,
+        open_session(config, clock) as first,
+        open_session(config, clock) as second,
+    ):
         lifecycle.verify(first)
-        office = Office(first, second)
-        options = uvicorn.Config(application(office), log_config=None, access_log=False, timeout_graceful_shutdown=5)
+        app_state = AppState(first, second)
+        options = uvicorn.Config(application(app_state), log_config=None, access_log=False, timeout_graceful_shutdown=5)
         server = uvicorn.Server(options)
         thread = threading.Thread(target=server.run, args=[[listener]])  # off the main thread, it leaves signals to us
         thread.start()
         host = f"[{address.host}]" if ":" in address.host else address.host
         log.info("serving at http://%s:%d/", host, listener.getsockname()[1])
         try:
-            office.keep_up(stop)
+            app_state.keep_up(stop)
         finally:
             server.should_exit = True
             thread.join()
 
 
-def application(office: Office) -> FastAPI:
+def application(app_state: AppState) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from the internet; static/docs/ stands in for them.
     app = FastAPI(title="streamsample", version=version("streamsample"), docs_url=None, redoc_url=None)
-    app.state.office = office
-    app.add_middleware(Guard, config=office.config)
+    app.state.app_state = app_state
+    app.add_middleware(Guard, config=app_state.config)
     app.include_router(labelling.router)
     app.include_router(reading.router)
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
-    for kind in (StreamsampleError, OSError, redis.RedisError, redis.exceptions.RedisClusterException):
+    for kind in (StreamsampleError, OSError, *CLIENT_ERRORS):
         app.add_exception_handler(kind, _as_one_line)
     app.add_exception_handler(RequestValidationError, _as_one_line)
     return app

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from streamsample.core.values import Mask
 from streamsample.dataset.encoding import as_text
 from streamsample.dataset.leakage.training import Fit, Trial
 from streamsample.dataset.leakage.verdict import Check, Leak, Result, some
 from streamsample.errors import InputError
-from streamsample.records.values import Mask
 
 _ROUNDING, _REPEATS, _ABOVE_NOISE, _FEW_VALUES, _MOST_TRIED = 1e-9, 6, 2, 20, 50
 _SEED_IT = "seed the function: its results differ between equal runs, which could hide a leak"

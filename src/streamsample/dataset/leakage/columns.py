@@ -11,10 +11,10 @@ from scipy import stats
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+from streamsample.core.values import Floats, Ints, Mask, numbers
 from streamsample.dataset.encoding import Encoding, Kind, as_text
 from streamsample.dataset.leakage.verdict import Check, Leak
 from streamsample.dataset.table import Dataset
-from streamsample.records.values import Floats, Ints, Mask, numbers
 
 _GIVES_AWAY, _SUSPECT = 0.98, 0.9  # shares of a blind guess's error that are removed
 _FEWEST_ROWS, _MOST_ROWS, _MOST_TEXTS, _BY_CHANCE = 10, 20_000, 3000, 1e-6

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from streamsample.core.values import Floats, Mask
 from streamsample.dataset.leakage.training import Fit, Trial
 from streamsample.dataset.leakage.verdict import ALARM, Check, Leak, Result, some
-from streamsample.records.values import Floats, Mask
 
 _MARGIN = 0.06  # a correlation that is as good as none; as an AUC, 0.47 to 0.53
 _LEVEL, _FEWEST_SHUFFLES, _MOST_SHUFFLES = 0.05, 10, 40

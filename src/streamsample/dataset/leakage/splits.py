@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streamsample.core.rows import SPLIT, SPLITS
+from streamsample.core.values import Floats, Ints, shown
 from streamsample.dataset.encoding import as_text
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
-from streamsample.records.rows import SPLIT, SPLITS
-from streamsample.records.values import Floats, Ints, shown
 
 _TRAINING_SHARE = 0.75
 

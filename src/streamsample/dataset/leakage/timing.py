@@ -5,14 +5,14 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from streamsample.core.rows import FEEDBACK, SOURCE
+from streamsample.core.times import DAY
+from streamsample.core.values import Floats
 from streamsample.dataset.encoding import Kind, as_text
 from streamsample.dataset.leakage.splits import Split
 from streamsample.dataset.leakage.verdict import Check, Leak, some
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
-from streamsample.records.rows import FEEDBACK, SOURCE
-from streamsample.records.times import DAY
-from streamsample.records.values import Floats
 
 LABEL_TIME = "label_time"
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import Ridge
 
+from streamsample.core.values import Floats, Ints, Mask
 from streamsample.dataset.encoding import Encoding
 from streamsample.dataset.leakage.splits import Split
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
-from streamsample.records.values import Floats, Ints, Mask
 
 _MOST_TRAINING, _MOST_TEST = 3000, 1500
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from streamsample.records.values import Ints
+from streamsample.core.values import Ints
 
 Result = Literal["leak", "no leak", "cannot tell", "skipped"]
 ALARM = 0.001  # each statistical test's chance of a false alarm

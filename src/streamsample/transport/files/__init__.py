@@ -1,1 +1,1 @@
-"""JSON Lines, CSV and Parquet files."""
+"""Files as sources and as output."""

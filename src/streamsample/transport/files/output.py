@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import get_args
 
 from streamsample.config.sources import Outputs
+from streamsample.core import rows, times
+from streamsample.core.rows import Channel
 from streamsample.errors import InputError
 from streamsample.labelling.journal import Expired
-from streamsample.records import rows, times
-from streamsample.records.rows import Channel
 from streamsample.transport.base import Bookmark, Flaw
 
 _JOURNAL_STEP_BYTES = 500_000
@@ -28,7 +28,8 @@ class FileOutput:
     A channel with a retention is set aside now and then as a segment, NAME.jsonl.TIME, to be deleted whole.
     """
 
-    def __init__(self, path: Path, settings: Outputs) -> None:
+    def __init__(self, path: Path, settings: Outputs, clock: times.Clock) -> None:
+        self._clock = clock
         self._path, self._settings = path, settings
         self._folder = path.parent if path.suffix == ".jsonl" else path
         self._notes_read = Bookmark()
@@ -66,7 +67,11 @@ class FileOutput:
     def _append(self, folder: int, channel: Channel, lines: bytes) -> None:
         path = self._file(channel)
         kept_for = self._settings.kept_for(channel)
-        if kept_for and path.exists() and _written(path) * _SEGMENTS // kept_for < times.now() * _SEGMENTS // kept_for:
+        if (
+            kept_for
+            and path.exists()
+            and _written(path) * _SEGMENTS // kept_for < self._clock() * _SEGMENTS // kept_for
+        ):
             path.rename(f"{path}.{_written(path):016d}")
         with path.open("a+b") as file:
             size = file.seek(0, os.SEEK_END)
@@ -126,7 +131,7 @@ class FileOutput:
             for channel in get_args(Channel):
                 if kept_for := self._settings.kept_for(channel):
                     for path in self._files(channel):
-                        if (written := _written(path)) < times.now() - kept_for:
+                        if (written := _written(path)) < self._clock() - kept_for:
                             self._append(folder, "journal", rows.lines([Expired(channel, written + 1)]))
                             path.unlink()
 

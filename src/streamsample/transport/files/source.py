@@ -14,17 +14,17 @@ import numpy as np
 from msgspec.structs import replace
 from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
+from streamsample.core import times
+from streamsample.core.batch import Chunk
+from streamsample.core.partitions import Partition, Tail
+from streamsample.core.values import Ints
+from streamsample.decoding.circuit_breaker import CircuitBreaker
+from streamsample.decoding.decoder import NO_TIME, Decoder
 from streamsample.errors import InputError
-from streamsample.records import times
-from streamsample.records.batch import Chunk
-from streamsample.records.breaker import Breaker
-from streamsample.records.decoder import NO_TIME, Decoder
-from streamsample.records.examples import row_name
-from streamsample.records.values import Ints
-from streamsample.transport.base import Partition, Tail
-from streamsample.transport.files.csv_rows import Columns, Scan
-from streamsample.transport.files.progress import progress_bar
-from streamsample.transport.files.tables import read_rows
+from streamsample.formats.csv_rows import Scan, WantedColumns
+from streamsample.formats.labelled_table import row_name
+from streamsample.formats.progress import progress_bar
+from streamsample.formats.reading import read_rows
 
 log = logging.getLogger(__name__)
 _SCAN_ROWS = 4096
@@ -35,13 +35,13 @@ _QUIET_S = 60  # after this long without a change, a file is no longer being wri
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class InputFile:
     """One reading of a file. An event file that is its own feedback is read twice, in two orders."""
 
     stream: str
     path: Path
     decoder: Decoder
-    columns: Columns
+    columns: WantedColumns
     # Given a function that extends the stored tails, stores and returns the result.
     update_tails: Callable[[Callable[[list[Tail]], list[Tail]]], list[Tail]]
 
@@ -49,7 +49,8 @@ class Table:
 class Cursor:
     """Holds a file's rows in a nameless temporary file, and only their order in memory."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: InputFile, clock: times.Clock) -> None:
+        self._clock = clock
         self.table = table
         self.offset: int | None = None
         self._stamp: object = None
@@ -127,11 +128,11 @@ class Cursor:
         if stop > read and self._is_last_row_unfinished(has_grown=bool(tails)):
             log.warning("%s ends in a row without a line end, which is left for when it is complete", self.table.path)
             stop -= 1
-        self.table.decoder.settle_day_order(row for part in self._parts(0, stop) for row in self._values(part))
+        self.table.decoder.detect_day_order(row for part in self._parts(0, stop) for row in self._values(part))
         if read == stop:
             return tails
-        tail = Tail(stop, self._tail_digest(stop), self._digest(stop - 1), times.now())
-        self._order(read, tail, Breaker(self.table.decoder))  # a tail that nearly all fails is refused whole
+        tail = Tail(stop, self._tail_digest(stop), self._digest(stop - 1), self._clock())
+        self._order(read, tail, CircuitBreaker(self.table.decoder))  # a tail that nearly all fails is refused whole
         return [*tails, tail]
 
     def _still_has(self, tail: Tail) -> bool:
@@ -155,7 +156,7 @@ class Cursor:
             return False
         if self._scan.lacks_cells:
             return True
-        quiet_s = time.time() - self.table.path.stat().st_mtime
+        quiet_s = self._clock() / times.SECOND - self.table.path.stat().st_mtime
         if has_grown and quiet_s < _QUIET_S:
             return True
         time.sleep(min(_WATCH_S, max(0, _WATCH_S - quiet_s)))
@@ -174,19 +175,19 @@ class Cursor:
         offsets, arrivals = range(start, start + len(rows)), np.full(len(rows), arrival)
         return Chunk(self.table.stream, 0, start, offsets.stop, offsets, self._values(rows), arrivals, rows)
 
-    def _order(self, start: int, tail: Tail, breaker: Breaker | None = None) -> tuple[Ints, Ints]:
+    def _order(self, start: int, tail: Tail, breaker: CircuitBreaker | None = None) -> tuple[Ints, Ints]:
         """The tail's rows in time order, and their times. Rows without a time come first."""
         if (start, tail) not in self._orders:
             found = []
             with progress_bar(f"sorting {self.table.path.name}", tail.stop - start) as bar:
                 for rows in self._parts(start, tail.stop):
                     for decoded in self.table.decoder.decode_in_parts(self._chunk(0, rows, tail.arrival)):
-                        found.append(decoded.clock_times)
-                        bar.update(len(decoded.clock_times))
+                        found.append(decoded.watermark_times)
+                        bar.update(len(decoded.watermark_times))
                         if breaker:
                             breaker.add(decoded)
             if breaker:
-                breaker.check(at_least=1 if start == 0 else Breaker.USUAL_MINIMUM)
+                breaker.check(at_least=1 if start == 0 else CircuitBreaker.USUAL_MINIMUM)
             moments = np.concatenate(found)
             order = np.argsort(moments, kind="stable")
             self._orders = {(start, tail): (order + start, moments[order])}
@@ -221,8 +222,8 @@ class Cursor:
 class FileSource:
     """The events' table goes first, so that an event is scored before its label can be learned."""
 
-    def __init__(self, tables: Sequence[Table]) -> None:
-        self._cursors = {Partition(table.stream, 0): Cursor(table) for table in tables}
+    def __init__(self, tables: Sequence[InputFile], clock: times.Clock) -> None:
+        self._cursors = {Partition(table.stream, 0): Cursor(table, clock) for table in tables}
         self._held_back: Collection[Partition] = ()
         self._taken = 0
         self._bar = progress_bar("processing", 0)
@@ -257,7 +258,7 @@ class FileSource:
     def open_transactions(self) -> Mapping[Partition, int]:
         return {}
 
-    def hold_back(self, partitions: Collection[Partition]) -> None:
+    def pause(self, partitions: Collection[Partition]) -> None:
         self._held_back = partitions
 
     def acknowledge(self, offsets: Mapping[Partition, int]) -> None:

@@ -1,1 +1,0 @@
-"""Figures with intervals, from rows that each know their weight."""

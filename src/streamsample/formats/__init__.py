@@ -1,0 +1,1 @@
+"""Reads and writes JSON Lines, CSV and Parquet files."""

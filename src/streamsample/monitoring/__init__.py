@@ -1,1 +1,0 @@
-"""What a running worker shows of itself: health, metrics and logs."""

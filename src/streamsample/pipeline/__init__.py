@@ -1,1 +1,0 @@
-"""The worker loop, and the only place where sources, logic and the store meet."""

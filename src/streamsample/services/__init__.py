@@ -1,0 +1,1 @@
+"""What the front ends ask for: the queue, annotations, reports, exports and status."""

@@ -1,0 +1,64 @@
+"""Tells a source topic from an earlier one of the same name. records/offsets.py says what an epoch is for."""
+
+import logging
+from collections.abc import Iterable
+
+from streamsample.core.offsets import EPOCH_SPAN
+from streamsample.core.rows import lines
+from streamsample.errors import ServerError
+from streamsample.labelling.journal import TopicEpoch
+from streamsample.services.history import History
+from streamsample.services.session import Session
+from streamsample.store import topics, workers
+from streamsample.store.checkpoints import Checkpoint, read_checkpoints
+from streamsample.transport.kafka.client import Client
+from streamsample.transport.kafka.source import Epoch, existing_topic
+
+log = logging.getLogger(__name__)
+
+
+def open_epoch(session: Session, history: History, topic: str, checkpoints: Iterable[Checkpoint]) -> Epoch:
+    """The topic's current epoch, which is stored if it is new. The journal has it too, so that ids outlive Redis."""
+    assert session.kafka
+    stored = topics.source_epochs(session.store).get(topic)
+    known = max(filter(None, [stored, history.epochs.get(topic)]), key=lambda entry: entry.number, default=None)
+    current = _current_epoch(session.kafka, known or TopicEpoch(topic, None, 0), checkpoints)
+    if current != history.epochs.get(topic):
+        session.output.write("journal", lines([current]))
+    topics.keep_source_epoch(session.store, current)
+    return Epoch(current.topic_id, current.number * EPOCH_SPAN)
+
+
+def look_up_ends(session: Session) -> None:
+    """Asks Kafka where the source topics end, if no worker is running to do so. Its failure is only logged."""
+    kafka = session.kafka
+    if not kafka or workers.running(session.store):
+        return
+    epochs = topics.source_epochs(session.store)
+    try:
+        for name, reading in session.config.sources().items():
+            if known := epochs.get(reading.topic or ""):
+                start = _current_epoch(kafka, known, [Checkpoint(name, session.store.home)]).number * EPOCH_SPAN
+                ends = kafka.stable_ends(kafka.describe(known.id).partitions)
+                topics.keep_ends(session.store, {partition: start + end for partition, end in ends.items()})
+    except ServerError as error:
+        log.warning("the lag is as a worker last saw it: %s", error)
+
+
+def _current_epoch(kafka: Client, known: TopicEpoch, checkpoints: Iterable[Checkpoint]) -> TopicEpoch:
+    topic_id = existing_topic(kafka, known.id).id
+    is_new = (
+        topic_id != known.topic_id if topic_id and known.topic_id else _was_read_past_its_end(kafka, known, checkpoints)
+    )
+    return TopicEpoch(known.id, topic_id, known.number + is_new)
+
+
+def _was_read_past_its_end(kafka: Client, known: TopicEpoch, checkpoints: Iterable[Checkpoint]) -> bool:
+    """The only sign of a new topic where no id was stored, or the broker gives none."""
+    stored = read_checkpoints(checkpoints)  # before the ends, since other workers may be reading on
+    ends = {partition.number: end for partition, end in kafka.ends(kafka.describe(known.id).partitions).items()}
+    return any(
+        (position.offset or 0) > known.number * EPOCH_SPAN + ends.get(number, 0)
+        for positions in stored.values()
+        for number, position in positions.items()
+    )

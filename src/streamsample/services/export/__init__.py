@@ -1,0 +1,1 @@
+"""Makes a training set of a task's labelled rows."""

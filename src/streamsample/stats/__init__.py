@@ -1,0 +1,1 @@
+"""Estimates with intervals, from rows that each have a weight. No server, and no wall clock."""

@@ -1,0 +1,1 @@
+"""Kafka topics as sources and as output, through either client library."""

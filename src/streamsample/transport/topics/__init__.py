@@ -1,1 +1,0 @@
-"""Kafka topics, through either client library."""

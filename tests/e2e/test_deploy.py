@@ -1,0 +1,101 @@
+"""The deployment files, each through its own tool, and their commands and config on local servers."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import yaml
+
+from streamsample.worker.metrics import METRICS
+from support.servers import free_port, wait_for
+from tests.e2e.test_monitoring import get
+
+ROOT = Path(__file__).parents[2]
+DEPLOY, BIN = ROOT / "deploy", Path(sys.executable).parent
+ALERTS = yaml.safe_load((DEPLOY / "alerts.yml").read_text())["groups"][0]["rules"]
+
+
+def tool(name, *args, **options):
+    found = shutil.which(name, path=f"{BIN}:{os.environ['PATH']}")
+    if not found and not os.environ.get("CI"):
+        pytest.skip(f"no {name}: .ci/run shows how to install it")
+    done = subprocess.run([found, *args], capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_compose_file_is_valid_and_publishes_on_loopback_only():
+    services = json.loads(tool("docker-compose", "config", "--format", "json", cwd=ROOT))["services"]
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
+
+
+def test_the_dockerfile_passes_its_linter():
+    # The dependencies' versions are in pyproject.toml.
+    assert tool("hadolint", "--ignore", "DL3013", DEPLOY / "Dockerfile") == ""
+
+
+def test_the_manifests_fit_kubernetes_schemas(tmp_path):
+    (tmp_path / "all.yaml").write_text(tool("kustomize", "build", DEPLOY))
+    assert tool("kubernetes-validate", "--strict", tmp_path / "all.yaml").count("passed for resource") == 3
+
+
+def test_each_alert_fires_on_its_trouble_and_not_without(tmp_path):
+    troubles = {
+        "StreamsampleGone": ("worker_ready", "", "1 1 stale", "1x60"),
+        "StreamsampleNotReady": ("worker_ready", "", "0x60", "1x60"),
+        "StreamsampleFallingBehind": ("lag_records", "", "0+50000x60", "9000000-50000x60"),
+        "StreamsampleDeadLetters": ("records", 'outcome="dead"', "0+1x60", "5x60"),
+        "StreamsampleRedisFilling": ("redis_used_bytes", "", "90x60", "50x60"),
+        "StreamsampleOutputStuck": ("outbox_batches", "", "500x60", "500 0 " * 30),
+        "StreamsampleAdvice": ("warning", 'kind="silent"', "1x60", "1x5"),
+    }
+    tests = []
+    for alert in (rule["alert"] for rule in ALERTS):
+        metric, labels, *series = troubles[alert]
+        assert metric in METRICS
+        for values, fires in zip(series, (1, 0), strict=True):
+            inputs = [{"series": f'streamsample_{metric}{{pipeline="p",{labels}}}', "values": values.strip()}]
+            inputs.append({"series": 'streamsample_redis_limit_bytes{pipeline="p"}', "values": "100x60"})
+            firing = f'count(ALERTS{{alertname="{alert}",alertstate="firing"}}) or vector(0)'
+            check = {"expr": firing, "eval_time": "50m", "exp_samples": [{"labels": "{}", "value": fires}]}
+            tests.append({"interval": "1m", "input_series": inputs, "promql_expr_test": [check]})
+    (tmp_path / "tests.yml").write_text(yaml.safe_dump({"rule_files": [str(DEPLOY / "alerts.yml")], "tests": tests}))
+    assert "SUCCESS" in tool("promtool", "test", "rules", tmp_path / "tests.yml")
+
+
+def test_alerts_and_metrics_are_documented():
+    page = (ROOT / "docs/operations.md").read_text()
+    assert set(re.findall(r"`(Streamsample\w+)`", page)) == {rule["alert"] for rule in ALERTS}
+    assert [name for name in METRICS if f"`{name}`" not in page] == []
+
+
+def test_the_compose_files_commands_work_on_local_servers(topics, redis_url):
+    services, port = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"], free_port()
+    places = {"KAFKA__BOOTSTRAP": topics.bootstrap, "REDIS__URL": redis_url, "MONITORING__LISTEN": f"127.0.0.1:{port}"}
+    options = {"cwd": DEPLOY, "env": os.environ | {f"STREAMSAMPLE_{key}": value for key, value in places.items()}}
+
+    def command(service):
+        return [BIN / services[service]["entrypoint"][0], *services[service]["command"]]
+
+    def is_working():
+        task = json.loads(tool("streamsample", "status", "--json", **options))["tasks"]["click"]
+        return task["queue"]["open"] and {"observed", "defaulted"} <= task["join"]["events"].keys()
+
+    subprocess.run(command("topics"), check=True, **options)
+    with ExitStack() as stack:
+        for service in ("traffic", "workers"):
+            process = stack.enter_context(subprocess.Popen(command(service), **options))
+            stack.callback(process.terminate)
+        wait_for(is_working)
+        pod = yaml.safe_load((DEPLOY / "kubernetes/deployment.yaml").read_text())["spec"]["template"]["spec"]
+        for probe in ("livenessProbe", "readinessProbe"):
+            path = pod["containers"][0][probe]["httpGet"]["path"]
+            assert [get(own, path)[0] for own in (port, port + 1)] == [200, 200]
+    assert process.returncode == 0
+    assert not (DEPLOY / ".streamsample").exists()  # the container's file system is read-only

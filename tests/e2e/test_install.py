@@ -1,0 +1,55 @@
+"""The demo, from installed copies, outside the checkout."""
+
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def as_wheel(source):
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=source)
+    return next(source.glob("dist/*.whl"))
+
+
+def as_git_url(source):
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
+    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Copy"]):
+        run("git", *command, cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("package", [as_wheel, as_git_url])
+def test_the_demo_runs_and_leaves_a_config_to_go_on_with(tmp_path, package):
+    source, target, elsewhere = tmp_path / "source", tmp_path / "env", tmp_path / "elsewhere"
+    shutil.copytree(ROOT / "src", source / "src")
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    venv.create(target)
+    # The dependencies are borrowed from this environment, to save fetching them again.
+    packages = next(target.glob("lib/*/site-packages"))
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    python, command = target / "bin/python", target / "bin/streamsample"
+    options = ("--no-deps", "--no-build-isolation", "--ignore-installed")
+    run(python, "-m", "pip", "install", *options, package(source), cwd=tmp_path)
+    elsewhere.mkdir()
+    assert str(packages) in run(python, "-c", "import streamsample; print(streamsample.__file__)", cwd=elsewhere)
+
+    printed = run(command, "demo", cwd=elsewhere)
+
+    assert all(word in printed for word in ("Simulated", "Sampled", "Joined", "flagged"))
+    queue, random_picks = map(float, re.findall(r"(?:queue|random) +([\d.]+)%", printed))
+    assert queue < random_picks
+    assert run(command, "queue", "region", cwd=elsewhere / "streamsample-demo").count("\n") >= 5
