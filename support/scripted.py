@@ -1,4 +1,4 @@
-"""Workers on real Redis whose every move a test decides: which partition speaks next, and for how long."""
+"""Workers on real Redis whose every move a test decides: which partition is read next, and how far."""
 
 import json
 
@@ -10,25 +10,30 @@ from streamsample.services import lifecycle
 from streamsample.worker.assembly import assemble
 from streamsample.worker.consumer import Consumer
 
-NO_BROKER = {"bootstrap": "127.0.0.1:1"}  # never dialled
+NO_BROKER = {"bootstrap": "127.0.0.1:1"}  # nothing connects to it
 
 
 class ScriptedSource:
+    """Partitions as lists of records. A poll returns as many from each partition as `next` says."""
+
     def __init__(self, logs, clock):
         self.clock = clock
-        self.logs, self.next, self.has_joined = logs, {}, True
+        self.logs = logs
+        self.next = {}
+        self.has_joined = True
         self._positions = dict.fromkeys(logs)
 
     def poll(self):
-        wanted, self.next = self.next, {}
-        return [chunk for partition, count in wanted.items() for chunk in self._chunks(Partition(*partition), count)]
+        chunks = [self._chunk(Partition(*partition), count) for partition, count in self.next.items()]
+        self.next = {}
+        return [chunk for chunk in chunks if chunk.values]
 
-    def _chunks(self, partition, count):
+    def _chunk(self, partition, count):
         start = self._positions[partition]
         values = [json.dumps(record).encode() for record in self.logs[partition][start : start + count]]
-        stop = self._positions[partition] = start + len(values)
-        arrivals = np.full(len(values), self.clock())
-        return [Chunk(*partition, start, stop, range(start, stop), values, arrivals)] if values else []
+        stop = start + len(values)
+        self._positions[partition] = stop
+        return Chunk(*partition, start, stop, range(start, stop), values, np.full(len(values), self.clock()))
 
     def positions(self):
         return dict(self._positions)
@@ -51,7 +56,7 @@ class ScriptedSource:
 
 
 class ScriptedWorker:
-    """Each one believes that it owns every partition, as a worker frozen through a rebalance does."""
+    """Each one acts as if it owned every partition, as a worker that was frozen through a rebalance does."""
 
     def __init__(self, session, logs):
         lifecycle.prepare(session)
@@ -66,7 +71,8 @@ class ScriptedWorker:
         self.source.next = counts
         return self.consumer.step()
 
-    def settle(self):
+    def process_stored(self):
+        """Matches labels and closes rounds, until nothing is left to do."""
         for matcher in self.parts.matchers:
             while not matcher.is_idle():
                 matcher.step()
@@ -75,7 +81,7 @@ class ScriptedWorker:
                 pass
 
     def confirm(self):
-        """Twice, since a quiet partition follows its source one confirmation behind."""
+        """Confirms twice, since a quiet partition gets its source's watermark one confirmation later."""
         for _ in range(2):
             self.consumer.step()
             self.consumer.confirm()
@@ -86,4 +92,4 @@ class ScriptedWorker:
             while self.read(partition):
                 pass
         self.confirm()
-        self.settle()
+        self.process_stored()

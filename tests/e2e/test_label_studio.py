@@ -91,7 +91,7 @@ class Consumer:
 
     def claim_for_page(self):
         with self.project.session() as session:
-            return [item.id for item in AnnotationWriter(session, "t").queue_manager.queue.claim("cy", 100).items]
+            return [item.id for item in AnnotationWriter(session, "t").queue.claim("cy", 100).items]
 
 
 @pytest.fixture
@@ -215,7 +215,7 @@ def test_work_done_while_the_feed_was_down_outlives_its_items(consumer, studio):
     mistake = studio.annotate(undone, chose("ham"))
     consumer.once()
     with consumer.project.session() as session:
-        AnnotationWriter(session, "t").queue_manager.queue.expire(times.system_clock() + 30 * times.DAY)
+        AnnotationWriter(session, "t").queue.expire(times.system_clock() + 30 * times.DAY)
     studio.annotate(kept, chose("spam"))
     studio.call("DELETE", f"/api/annotations/{mistake['id']}/")
     assert "1 answered, 1 undone, 3 removed" in consumer.once()
@@ -226,7 +226,7 @@ def test_items_that_went_to_others_after_a_lapse_are_withdrawn(new_feed):
     consumer = new_feed()
     consumer.once()
     with consumer.project.session() as session:
-        AnnotationWriter(session, "t").queue_manager.queue.release("label-studio")
+        AnnotationWriter(session, "t").queue.release("label-studio")
     assert len(consumer.claim_for_page()) == 6
     assert "3 removed" in consumer.once()
 
@@ -287,7 +287,10 @@ def test_annotations_are_read_again_if_recording_them_failed(consumer, studio, m
     with consumer.running() as step:
         step()
         studio.annotate(consumer.tasks()[0], chose("ham"))
-        for target in ("streamsample.pipeline.clerk.Clerk.record", "streamsample.services.results.flush"):
+        for target in (
+            "streamsample.services.queue.annotations.AnnotationWriter.record",
+            "streamsample.services.results.flush",
+        ):
             with monkeypatch.context() as patch:
                 patch.setattr(target, fail)
                 with pytest.raises(UnavailableError):
@@ -519,7 +522,7 @@ def test_tasks_stop_showing_a_field_once_it_is_masked(new_feed, studio):
     studio.call("PATCH", f"/api/tasks/{drafted['id']}/", {"data": drafted["data"] | {"note": "added there"}})
     consumer.once()
     with consumer.project.session() as session:
-        AnnotationWriter(session, "t").queue_manager.queue.expire(times.system_clock() + 30 * times.DAY)
+        AnnotationWriter(session, "t").queue.expire(times.system_clock() + 30 * times.DAY)
     consumer.project.settings["tasks"]["t"]["queue"]["mask"] = "card"
     consumer.set()
     consumer.once()

@@ -85,16 +85,16 @@ def test_a_worker_that_lives_but_consumes_nothing_is_not_healthy(project, topics
     monitoring = {"listen": f"127.0.0.1:{port}", "stall_after": "1500ms"}
     project.configure(kafka={"bootstrap": topics.bootstrap}, events={"topic": topic}, monitoring=monitoring)
     with project.session() as session, open_worker(session) as worker, serving(session, worker):
-        consumer = worker.consumers[0].source._consumer
-        consumer.set_paused = lambda *_: None  # so that its partition is never resumed
+        source = worker.consumers[0].source
+        source.pause = lambda _: None  # a partition is assigned paused, so it is never resumed
         thread = threading.Thread(target=worker.run)
         thread.start()
         try:
-            wait_for(lambda: worker.consumers[0].source.positions() and get(port, "/healthz")[0] == 503)
+            wait_for(lambda: source.positions() and get(port, "/healthz")[0] == 503)
             assert time.monotonic() - worker.last_turn < 1.5
-            del consumer.set_paused
+            del source.pause
             wait_for(lambda: get(port, "/healthz")[0] == 200)
-            consumer._on_change(None)  # a rebalance that never ends
+            source.has_joined = False  # a rebalance that never ends
             assert get(port, "/readyz") == (503, "joining the consumer group\n")
             wait_for(lambda: get(port, "/healthz")[0] == 503)
         finally:

@@ -50,7 +50,7 @@ def reopen(project):
 def journal_unchecked(project, *answers):
     """Journals (annotator, label) pairs on item 0 as version 0.1 did: with no regard to overlap or to case."""
     with project.session() as session:
-        item = AnnotationWriter(session, "t").queue_manager.queue.items(["0"])["0"]
+        item = AnnotationWriter(session, "t").queue.items(["0"])["0"]
         votes = [Vote("answer", given, name, "file", times.iso(times.system_clock())) for name, given in answers]
         session.output.write("journal", lines(Answer("0", item, votes[: at + 1]) for at in range(len(votes))))
     return project.run()
@@ -101,7 +101,7 @@ def test_answers_beyond_the_overlap_are_kept_but_outvote_nobody(project, overlap
 def test_an_answer_to_an_expired_item_replaces_nobodys_either(project):
     give(queued(project), "first", "ham")
     with project.session() as session:
-        AnnotationWriter(session, "t").queue_manager.queue.expire(times.system_clock() + 30 * DAY * times.SECOND)
+        AnnotationWriter(session, "t").queue.expire(times.system_clock() + 30 * DAY * times.SECOND)
     assert give(project, "second", "spam").code == 1
     assert label(project) == "ham"
 
@@ -109,9 +109,9 @@ def test_an_answer_to_an_expired_item_replaces_nobodys_either(project):
 def test_of_two_servers_that_each_saw_no_answer_the_first_in_the_journal_wins(project, monkeypatch):
     with queued(project).session() as session:
         annotation_writer = AnnotationWriter(session, "t")
-        unanswered = annotation_writer.queue_manager.queue.answers_so_far(["0"])
+        unanswered = annotation_writer.queue.answers_so_far(["0"])
         give(project, "first", "ham")
-        monkeypatch.setattr(annotation_writer.queue_manager.queue, "answers_so_far", lambda _: unanswered)
+        monkeypatch.setattr(annotation_writer.queue, "answers_so_far", lambda _: unanswered)
         annotation_writer.record([("0", Vote("answer", "spam", "second", "api", times.iso(times.system_clock())))])
     assert label(project.run()) == "ham"
 
@@ -165,7 +165,7 @@ def test_stored_votes_under_two_spellings_count_once(project):
 
 def test_seats_that_redis_holds_under_a_capital_are_still_that_annotators(project):
     with queued(project, overlap=2).session() as session:
-        queue = AnnotationWriter(session, "t").queue_manager.queue
+        queue = AnnotationWriter(session, "t").queue
         answered, held = (item.id for item in queue.claim("a", 2).items)
         give(project, "a", "ham", item=answered)
         client = session.store.client
@@ -178,7 +178,7 @@ def test_seats_that_redis_holds_under_a_capital_are_still_that_annotators(projec
         client.zrem(leases, "a")
         client.hdel(state, "names")
 
-        queue = AnnotationWriter(session, "t").queue_manager.queue
+        queue = AnnotationWriter(session, "t").queue
         claimed = {item.id for item in queue.claim("a", 4).items}
         assert claimed == {"0", "1", "2", "3"} - {answered}
         assert held in {item.id for item in queue.claim("b", 4).items}

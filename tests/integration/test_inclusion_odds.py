@@ -77,7 +77,7 @@ def runs(tmp_path_factory, redis_url):
             worker.read(("events", 0), 25)  # the second batch meets the thresholds that the first one left
             worker.read(("events", 0))
             worker.read(("labels", 0))
-            worker.settle()
+            worker.process_stored()
             for name in KINDS:
                 found[name].append({int(row.id): row.probability for row in results.sample(session, name)})
             found["held"].append({int(row.id): row.probability for row in Latest(session, "t", ["feedback"])})

@@ -157,7 +157,7 @@ def test_workers_that_take_turns_while_redis_loses_writes_give_the_reference_out
             elif move < 0.3:
                 restore()
             workers[0].read(*rng.choice([(EVENTS, 12), (LABELS, 4)]))
-            rng.choices(workers, [10, 10, 1])[0].settle()
+            rng.choices(workers, [10, 10, 1])[0].process_stored()
         workers[2].finish()
 
     timed = [(str(event["id"]), event[on or "id"], event["ts"]) for event in events]
@@ -178,11 +178,11 @@ def test_a_new_partition_sets_the_clock_back_and_its_labels_find_their_events(pr
         first = ScriptedWorker(session, logs)
         first.read(EVENTS, 100)
         first.read(LABELS)
-        first.settle()
+        first.process_stored()
         second = ScriptedWorker(session, logs | {("labels", 1): [at(f"old-{n}", n + 5) for n in range(20)]})
         for move, settling in [((EVENTS, 10), first), ((EVENTS, 10), second), ((("labels", 1),), first)]:
             second.read(*move)
-            settling.settle()
+            settling.process_stored()
     assert books(project)["events"]["observed"] == 20
 
 

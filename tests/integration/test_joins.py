@@ -132,7 +132,7 @@ def test_no_default_while_a_label_partition_lags_or_its_reader_is_down(project):
         for move in ((("events", 0),), (("labels", 0),), (("labels", 1), 1)):
             worker.read(*move)
             worker.confirm()
-            worker.settle()
+            worker.process_stored()
         assert project.outcomes("t") == {}
         assert project.status()["sources"]["tasks.t.feedback"]["clock_held_by"] == "partition 1, 1 records behind"
         ScriptedWorker(session, logs).finish()

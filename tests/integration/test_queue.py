@@ -1,4 +1,4 @@
-"""The budget is spent exactly, every pick knows its odds, and no answer is lost."""
+"""The budget is spent exactly, every pick has a known probability, and no answer is lost."""
 
 import random
 import time
@@ -8,7 +8,10 @@ from statistics import fmean
 import pytest
 
 from streamsample.config.queues import Queue
+from streamsample.core.rows import Vote
+from streamsample.core.times import iso
 from streamsample.labelling.rounds import Schedule
+from streamsample.services.queue.annotations import AnnotationWriter
 from support.project import DAY, HOUR, T0
 from support.scripted import NO_BROKER, ScriptedWorker
 
@@ -34,7 +37,7 @@ def truthful(items):
     return [{"id": item["id"], "label": item["event"]["x"] > 0} for item in items]
 
 
-def books(project):
+def queue_status(project):
     return project.status()["tasks"]["t"]["queue"]
 
 
@@ -54,13 +57,13 @@ def test_a_cold_model_still_spends_the_budget_and_says_so(project):
     assert {(item["model_version"], item["uncertainty"], item["reason"]) for item in items} == {
         ("uniform", None, "round")
     }
-    assert books(project)["model"].startswith("warming up")
+    assert queue_status(project)["model"].startswith("warming up")
     assert sorted(project.written("queue"), key=lambda item: item["id"]) == sorted(items, key=lambda item: item["id"])
 
     project.answer("t", [{"id": item["id"], "label": False} for item in items])
     project.append("events.jsonl", traffic(1, start=3))
     assert len(project.run().rows("queue", "t")) == 10
-    assert books(project)["model"].startswith("warming up (30 labels")  # one class only
+    assert queue_status(project)["model"].startswith("warming up (30 labels")  # one class only
 
 
 def test_rounds_are_served_interleaved_each_in_key_order(project):
@@ -94,7 +97,7 @@ def test_picks_lean_to_the_unsure_yet_weigh_back_to_the_traffic(project):
         assert error < 0.15 * sum(weights)
 
 
-def test_answers_close_items_and_teach_the_model(project):
+def test_answers_close_items_and_train_the_model(project):
     queued(project, traffic(4), samples={"answers": {"of": "t", "size": 99, "by": "label"}}).run()
     items = project.rows("queue", "t")
     assert project.answer("t", truthful(items[:35])).out.startswith("35 answers recorded")
@@ -109,6 +112,26 @@ def test_answers_close_items_and_teach_the_model(project):
     fresh = [item for item in project.run().rows("queue", "t") if item not in items]
     assert {item["model_version"] for item in fresh} == {"river-35"}
     assert fmean(abs(item["event"]["x"]) for item in fresh) < 0.3  # 0.5 for uniform picks
+
+
+@pytest.mark.parametrize("has_run_since", [False, True])
+def test_recorded_votes_reach_a_sample_once_and_in_order(project, has_run_since):
+    samples = {"answered": {"of": "t", "size": 100, "by": "label"}}
+    first, second, *_ = (item["id"] for item in queued(project, traffic(3), samples=samples).run().rows("queue", "t"))
+    with project.session() as session:
+        writer = AnnotationWriter(session, "t")
+        for item_id, action, label in [
+            (first, "answer", True),
+            (second, "answer", True),
+            (first, "answer", False),
+            (second, "undo", None),
+        ]:
+            writer.record_one((item_id, Vote(action, label, "ann", "api", iso(session.clock()))))
+    if has_run_since:
+        project.run()
+        assert project.status()["samples"]["answered"]["offered"] == 3
+    assert [(row["id"], row["label"]) for row in project.rows("sample", "answered")] == [(first, False)]
+    assert project.run().status()["samples"]["answered"]["offered"] == 3
 
 
 def test_a_file_of_answers_may_be_partly_wrong_and_be_given_again(project):
@@ -174,7 +197,7 @@ def test_rival_workers_spend_the_budget_once(project):
         workers = [ScriptedWorker(session, logs) for _ in range(3)]
         for _ in range(60):
             rng.choice(workers).read(rng.choice(list(logs)), 25)
-            rng.choice(workers).settle()
+            rng.choice(workers).process_stored()
         workers[0].finish()
     assert list(Counter(item["window"] for item in project.rows("queue", "t")).values()) == [10] * 6
     assert sum(pick["round"]["events"] for pick in project.written("journal") if pick.get("rank") == 0) == len(events)
@@ -187,10 +210,10 @@ def test_a_growing_file_does_not_spend_a_round_twice(project):
         project.append("events.jsonl", events[start : start + 30])
         project.run()
     assert len(project.rows("queue", "t")) == 20
-    assert "too_late" not in books(project)["events"]
+    assert "too_late" not in queue_status(project)["events"]
 
 
-def test_a_file_without_times_spends_its_budget_by_the_wall_clock(project, monkeypatch):
+def test_a_file_without_times_spends_its_budget_by_the_wall_clock(project):
     project.clock = lambda: T0 * 10**6
     queued(project, traffic(3), {"budget": "50/day"})
     del project.settings["events"]["time"]
@@ -218,12 +241,12 @@ def test_picks_and_answers_outlive_a_wiped_redis(project):
     assert [pick["round"]["events"] for pick in project.written("journal") if pick.get("rank") == 0] == [120] * 5
 
 
-def test_items_expire_but_can_still_be_answered(project, monkeypatch):
+def test_items_expire_but_can_still_be_answered(project):
     items = queued(project, traffic(1)).run().rows("queue", "t")
     project.answer("t", [{"id": items[0]["id"], "label": False}])
     project.clock = lambda: round((time.time() + 8 * DAY) * 10**6)
     assert "all 10 items so far are closed or expired" in project.ok("queue", "t").err
-    assert books(project)["items"] == {"queued": 10, "answered": 1, "expired": 9}
+    assert queue_status(project)["items"] == {"queued": 10, "answered": 1, "expired": 9}
     assert project.answer("t", [{"id": item["id"], "label": True} for item in items[:2]]).code == 0
     assert project.outcomes("t") == {items[0]["id"]: ("observed", True, 2), items[1]["id"]: ("observed", True, 1)}
 

@@ -33,7 +33,7 @@ def play(project, logs, rng):
             if move < 0.65:
                 workers[at].read_together({own: rng.choice([1, 2, 5, 20, 100]) for own in rng.choices(list(logs), k=2)})
             elif move < 0.85:
-                workers[at].settle()
+                workers[at].process_stored()
             elif move < 0.95:
                 workers[at].confirm()
             else:

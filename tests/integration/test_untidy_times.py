@@ -43,7 +43,7 @@ def test_a_label_stamped_a_little_before_its_event_belongs_to_it(project, window
         worker.read(LABELS, 201 * labels_first)
         for _ in range(60):
             worker.read_together({EVENTS: 10, LABELS: 4})
-            worker.settle()
+            worker.process_stored()
         worker.finish()
     assert {key: label for key, (_, label, _) in project.outcomes("t").items()} == {
         str(n): n % 3 == 0 for n in range(600)
@@ -84,7 +84,7 @@ def with_queue(project, **task):
     return project.configure(kafka=NO_BROKER, events=SOURCE | {"topic": "events"}, tasks={"t": task})
 
 
-def send_flushes(project, events, pause_s, monkeypatch):
+def send_flushes(project, events, pause_s):
     log = []
     now = [(T0 + DAY + 2 * HOUR) * times.SECOND]
     project.clock = lambda: now[0]
@@ -100,15 +100,15 @@ def send_flushes(project, events, pause_s, monkeypatch):
     return project.rows("queue", "t")
 
 
-def test_rounds_wait_for_the_rest_of_an_unordered_job(project, monkeypatch):
-    items = send_flushes(with_queue(project), nightly(), 5, monkeypatch)
+def test_rounds_wait_for_the_rest_of_an_unordered_job(project):
+    items = send_flushes(with_queue(project), nightly(), 5)
     assert len(items) == 480
     by_flush = Counter(item["event"]["flush"] for item in items)
     assert all(25 < by_flush[flush] < 75 for flush in range(10))
 
 
-def test_events_whose_rounds_have_closed_keep_a_known_chance(project, monkeypatch):
-    items = send_flushes(with_queue(project), nightly(), HOUR, monkeypatch)
+def test_events_whose_rounds_have_closed_keep_a_known_chance(project):
+    items = send_flushes(with_queue(project), nightly(), HOUR)
     assert {item["event"]["flush"] for item in items} == set(range(10))
     assert project.status()["tasks"]["t"]["queue"]["events"] == {"scored": 10_000}
     project.answer("t", [{"id": item["id"], "label": True} for item in items])
@@ -117,9 +117,27 @@ def test_events_whose_rounds_have_closed_keep_a_known_chance(project, monkeypatc
     assert [found["coverage"], found["periods"][0]["coverage"]] == pytest.approx([1, 1])
 
 
-def test_late_events_spend_no_budget_that_the_wall_clock_has_not_reached(project, monkeypatch):
-    items = send_flushes(with_queue(project), nightly(), 60, monkeypatch)
+def test_late_events_spend_no_budget_that_the_wall_clock_has_not_reached(project):
+    items = send_flushes(with_queue(project), nightly(), 60)
     assert 480 < len(items) <= 480 + 4 * 20
+
+
+def test_rounds_of_old_events_stay_open_while_a_partition_has_more_of_them(project):
+    slow_partition = (EVENTS[0], 1)
+    logs = {EVENTS: [], slow_partition: []}
+    with with_queue(project).session() as session:
+        worker = ScriptedWorker(session, logs)
+        worker.finish()
+        for number, log in enumerate(logs.values()):
+            log += [{"id": f"{number}-{n}", "ts": T0 + 60 * n, "said": True} for n in range(180)]
+        worker.confirm()
+        worker.read(EVENTS)
+        worker.process_stored()
+        assert project.rows("queue", "t") == []
+        worker.finish()
+    items = project.rows("queue", "t")
+    assert Counter(item["window"] for item in items).most_common(1)[0][1] == len(items) / 3 == 20
+    assert {item["id"][0] for item in items} == {"0", "1"}
 
 
 def test_a_natural_label_answers_a_late_event_for_a_reader_that_follows_the_output(project):

@@ -1,4 +1,4 @@
-"""One function per command, each returning its exit code."""
+"""One function per command, each returning its exit code. Slow imports are left to the commands that need them."""
 
 import json
 import logging
@@ -6,9 +6,10 @@ import sys
 import threading
 from argparse import Namespace
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -22,6 +23,7 @@ from streamsample.services.advice import advised_status
 from streamsample.services.epochs import look_up_ends
 from streamsample.services.queue.answer_files import take_answers
 from streamsample.services.session import Session, open_session
+from streamsample.services.status import queue_status
 
 log = logging.getLogger(__name__)
 _REFUSALS_SHOWN = 20
@@ -55,8 +57,9 @@ def run(args: Namespace) -> int:
     from streamsample.cli import daemon
 
     code = 0
-    with open_session(config := load_config(args), args.clock) as session:
-        if args.workers > 1 and any(reading.topic for reading in config.sources().values()):
+    config = load_config(args)
+    with open_session(config, args.clock) as session:
+        if args.workers > 1 and any(source.topic for source in config.sources().values()):
             lifecycle.prepare(session, args.rebuild)
             args.rebuild = False  # a worker that is started again must not take a later wipe for granted
             code = daemon.supervise(args)
@@ -70,13 +73,13 @@ def run(args: Namespace) -> int:
 def status(args: Namespace) -> int:
     with verified(args) as session:
         look_up_ends(session)
-        found = advised_status(session.config, session.store)
-    print(json.dumps(found, indent=2) if args.json else render_status(found))
+        figures = advised_status(session.config, session.store)
+    print(json.dumps(figures, indent=2) if args.json else render_status(figures))
     return 0
 
 
 def sample(args: Namespace) -> int:
-    since, until = read_instant("--since", args.since, args.clock), read_instant("--until", args.until, args.clock)
+    since, until = _time_range(args)
     with verified(args) as session:
         rows = results.sample(session, args.name, since, until, args.merge)
     return _print(rows, args.out, "no rows; `streamsample status` shows what has been read")
@@ -85,9 +88,7 @@ def sample(args: Namespace) -> int:
 def queue(args: Namespace) -> int:
     with verified(args) as session:
         items = results.open_items(session, args.task, args.limit)
-        reason = (
-            None if items else advised_status(session.config, session.store)["tasks"][args.task]["queue"]["why_empty"]
-        )
+        reason = None if items else queue_status(session.config, session.store, args.task)["why_empty"]
     return _print(items, args.out, f"the queue is empty: {reason}" if reason else "no rows")
 
 
@@ -104,25 +105,27 @@ def label(args: Namespace) -> int:
 def serve(args: Namespace) -> int:
     from streamsample.web import server
 
-    config, stop = load_config(args), threading.Event()
+    config = load_config(args)
+    address = read_argument(read_address, "--listen", args.listen) or config.serve.listen
+    stop = threading.Event()
     on_signal(stop.set)
-    server.serve(config, read_argument(read_address, "--listen", args.listen) or config.serve.listen, stop, args.clock)
+    server.serve(config, address, stop, args.clock)
     return 0
 
 
 def report(args: Namespace) -> int:
     from streamsample.cli.render_report import render_report
-    from streamsample.services.report import sections as reports
+    from streamsample.services.report import sections
     from streamsample.services.report.reader import ReportReader
     from streamsample.stats.breakdown import Question
 
-    span = read_instant("--since", args.since, args.clock), read_instant("--until", args.until, args.clock)
-    every, window = read_duration("--every", args.every), read_duration("--window", args.window)
+    since, until = _time_range(args)
+    every = read_duration("--every", args.every)
+    window = read_duration("--window", args.window)
+    question = Question(since, until, every, args.precision, window)
     with verified(args) as session:
-        found = reports.report(
-            ReportReader(session, args.task, args.by), Question(*span, every, args.precision, window)
-        )
-    print(json.dumps(found, indent=2) if args.json else render_report(found))
+        figures = sections.report(ReportReader(session, args.task, args.by), question)
+    print(json.dumps(figures, indent=2) if args.json else render_report(figures))
     return 0
 
 
@@ -139,31 +142,22 @@ def label_studio(args: Namespace) -> int:
 def export(args: Namespace) -> int:
     from streamsample.services.export.training_set import Export, Filters
 
-    span = (
-        read_instant("--as-of", args.as_of, args.clock),
-        read_instant("--since", args.since, args.clock),
-        read_instant("--until", args.until, args.clock),
+    as_of = read_instant("--as-of", args.as_of, args.clock)
+    since, until = _time_range(args)
+    filters = Filters(
+        args.source, args.with_functions, as_of, since, until, args.drop_suspects, args.split, args.entity
     )
-    filters = Filters(args.source, args.with_functions, *span, args.drop_suspects, args.split, args.entity)
-    with open_session(
-        load_config(args), args.clock
-    ) as session:  # it reads the output, so it works whatever Redis has lost
+    # An export reads the output, so it works whatever Redis has lost.
+    with open_session(load_config(args), args.clock) as session:
         fingerprint.check(session.config, session.store, with_parts=False)
         with Export(session, args.task, filters) as rows:
-            if args.split and not args.out:  # a split that cannot be made is refused before a row is printed
-                deque(rows, maxlen=0)
             if args.out:
                 write_table(args.out, rows, rows.manifest)
             else:
+                if args.split:  # a first pass, so that a split that cannot be made is refused before a row is printed
+                    deque(rows, maxlen=0)
                 write_lines(sys.stdout.buffer, rows)
-            if not (manifest := rows.manifest())["rows"]:
-                log.info("no labelled rows yet; `streamsample status` shows what is waiting")
-            if early := manifest["counts"]["window"].get("open"):
-                log.info(
-                    "%d rows are of windows still open, whose other labels are yet to come; they have no weight", early
-                )
-            if uncovered := manifest["counts"]["window"].get("uncovered"):
-                log.info("%d rows are of windows that the labels cover only in part; they have no weight", uncovered)
+            _log_unweighted(rows.manifest())
     return 0
 
 
@@ -188,19 +182,35 @@ def dead(args: Namespace) -> int:
 
 def reset(args: Namespace) -> int:
     with open_session(load_config(args), args.clock) as session:
-        done = lifecycle.reset(session, args.kind, args.name)
-    print(f"Reset {', '.join(done)}. The next run starts from the oldest records that the sources still have.")
+        parts = lifecycle.reset(session, args.kind, args.name)
+    print(f"Reset {', '.join(parts)}. The next run starts from the oldest records that the sources still have.")
     return 0
 
 
 @contextmanager
 def verified(args: Namespace) -> Iterator[Session]:
+    """Opens a session, and fails unless the stored state fits the config."""
     with open_session(load_config(args), args.clock) as session:
         lifecycle.verify(session)
         yield session
 
 
+def _time_range(args: Namespace) -> tuple[int | None, int | None]:
+    return read_instant("--since", args.since, args.clock), read_instant("--until", args.until, args.clock)
+
+
+def _log_unweighted(manifest: Mapping[str, Any]) -> None:
+    if not manifest["rows"]:
+        log.info("no labelled rows yet; `streamsample status` shows what is waiting")
+    by_window = manifest["counts"]["window"]
+    if count := by_window.get("open"):
+        log.info("%d rows are of windows still open, whose other labels are yet to come; they have no weight", count)
+    if count := by_window.get("uncovered"):
+        log.info("%d rows are of windows that the labels cover only in part; they have no weight", count)
+
+
 def _refuse(refusals: Sequence[str]) -> int:
+    """Logs the first refusals, and returns the exit code."""
     for refusal in refusals[:_REFUSALS_SHOWN]:
         log.error("%s", refusal)
     return 1 if refusals else 0
@@ -209,12 +219,8 @@ def _refuse(refusals: Sequence[str]) -> int:
 def _print(rows: Sequence[Struct], out: Path | None, if_empty: str) -> int:
     if not rows:
         log.info("%s", if_empty)
-    _write(rows, out)
-    return 0
-
-
-def _write(rows: Iterable[Struct], out: Path | None) -> None:
     if out is None:
         write_lines(sys.stdout.buffer, rows)
     else:
         write_table(out, rows)
+    return 0

@@ -83,7 +83,10 @@ class _Child:
 
 
 def supervise(args: Namespace) -> int:
-    """A worker that is killed, or finds a server down at its start, is started again. Any other error ends all."""
+    """Runs the workers until they end, and returns the exit code.
+
+    A worker that is killed, or finds a server down at its start, is started again. Any other error ends them all.
+    """
     stop = threading.Event()
     code = 0
     on_signal(stop.set)
@@ -106,13 +109,13 @@ def supervise(args: Namespace) -> int:
 
 
 def _start(args: Namespace, number: int) -> BaseProcess:
-    process = multiprocessing.get_context("spawn").Process(target=_child, args=(args, number))
+    process = multiprocessing.get_context("spawn").Process(target=_run_child, args=(args, number))
     process.start()
     return process
 
 
-def _child(args: Namespace, number: int) -> None:
-    def follow_parent() -> None:
+def _run_child(args: Namespace, number: int) -> None:
+    def stop_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os.kill(os.getpid(), signal.SIGTERM)
@@ -123,5 +126,5 @@ def _child(args: Namespace, number: int) -> None:
         return 0
 
     os.setpgid(0, 0)  # Ctrl-C is for the parent, which then asks each worker once
-    threading.Thread(target=follow_parent, daemon=True).start()
+    threading.Thread(target=stop_with_parent, daemon=True).start()
     sys.exit(guarded(run))

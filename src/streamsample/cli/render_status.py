@@ -1,10 +1,12 @@
-"""A status as text."""
+"""Formats a status as text."""
 
 from collections.abc import Iterator
 
 from streamsample.cli.render import tally
 from streamsample.services.advice import size
 from streamsample.services.status import Report
+
+_COUNT_VERDICTS = {True: "every record is accounted for", False: "do not add up", None: "a batch is on its way"}
 
 
 def render_status(report: Report) -> str:
@@ -14,25 +16,40 @@ def render_status(report: Report) -> str:
 def _lines(report: Report) -> Iterator[str]:
     for name, source in report["sources"].items():
         yield f"{name} ({source.get('topic') or source['path']})"
-        yield f"  read     {source['read']:,}: {tally(source['counts'])}; lag {source['lag']:,}"
-        yield f"  clock    {source['clock'] or 'not started'}, held by {source['clock_held_by']}"
+        yield _detail("read", f"{source['read']:,}: {tally(source['counts'])}; lag {source['lag']:,}")
+        yield _detail("watermark", f"{source['clock'] or 'not started'}, held by {source['clock_held_by']}")
     for name, counts in report["samples"].items():
         yield f"samples.{name}"
-        yield f"  events   {tally(counts)}"
+        yield _detail("events", tally(counts))
     for name, task in report["tasks"].items():
         yield f"tasks.{name}"
-        if join := task["join"]:
-            yield f"  events   {tally(join['events'])}"
-            yield f"  labels   {tally(join['labels'])}"
-        if queue := task["queue"]:
-            yield f"  queue    {queue['open']:,} open" + (f": {queue['why_empty']}" if queue["why_empty"] else "")
-            yield f"  items    {tally(queue['items'])}; events: {tally(queue['events'])}"
-            yield f"  model    {queue['model'] or 'has scored nothing yet'}"
-        if functions := task["functions"]:
-            yield f"  rules    {tally(functions['events'])}; votes: {tally(functions['votes'])}"
-    verdicts = {True: "every record is accounted for", False: "do not balance", None: "a batch is on its way"}
-    yield f"books      {verdicts[report['balanced']]}"
-    yield from (f"worker     {name}: {state}" for name, state in report["workers"].items())
+        yield from _task_lines(task)
+    yield _summary("counts", _COUNT_VERDICTS[report["balanced"]])
+    for name, state in report["workers"].items():
+        yield _summary("worker", f"{name}: {state}")
     memory = report["memory"]
-    yield f"redis      {size(memory['used'])} in use" + (f" of {size(memory['limit'])}" if memory["limit"] else "")
-    yield from (f"warning: {warning}" for warning in report["warnings"])
+    limit = f" of {size(memory['limit'])}" if memory["limit"] else ""
+    yield _summary("redis", f"{size(memory['used'])} in use{limit}")
+    for warning in report["warnings"]:
+        yield f"warning: {warning}"
+
+
+def _task_lines(task: Report) -> Iterator[str]:
+    if join := task["join"]:
+        yield _detail("events", tally(join["events"]))
+        yield _detail("labels", tally(join["labels"]))
+    if queue := task["queue"]:
+        reason = f": {queue['why_empty']}" if queue["why_empty"] else ""
+        yield _detail("queue", f"{queue['open']:,} open{reason}")
+        yield _detail("items", f"{tally(queue['items'])}; events: {tally(queue['events'])}")
+        yield _detail("model", queue["model"] or "has scored nothing yet")
+    if functions := task["functions"]:
+        yield _detail("rules", f"{tally(functions['events'])}; votes: {tally(functions['votes'])}")
+
+
+def _detail(label: str, text: str) -> str:
+    return f"  {label:10}{text}"
+
+
+def _summary(label: str, text: str) -> str:
+    return f"{label:12}{text}"

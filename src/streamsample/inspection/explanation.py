@@ -53,7 +53,7 @@ def _in_sample(session: Session, name: str, event_id: str) -> str:
         found = StoredSample(session.store, design).rows_of(event_id)
     else:
         own = (row for row in _rows(session, "samples", SampleRow, event_id) if row.sample == name)
-        found = results.standing(own, session.store.generation(stages.sample(name)))
+        found = results.current_rows(own, session.store.generation(stages.sample(name)))
     if found:
         row = found[-1]
         where = "".join(f", {key} {getattr(row, key)}" for key in ("stratum", "window") if getattr(row, key))
@@ -104,7 +104,7 @@ def _about_row(row: LabelledRow) -> str:
 
 
 def _in_queue(session: Session, task: str, event_id: str) -> str:
-    queue = results.open_queue(session, task).queue
+    queue = results.open_queue(session, task)
     published = [row for row in _rows(session, "queue", QueueRow, event_id) if row.task == task]
     item = queue.items([event_id]).get(event_id)
     if not item and not published:

@@ -65,7 +65,7 @@ class Exchange:
         project, self._form = open_project(api, session.config, settings, task)
         self._board = Board(api, project, f"{session.config.name}/{task}")
         self._annotation_writer = AnnotationWriter(session, task)
-        self._queue = self._annotation_writer.queue_manager.queue
+        self._queue = self._annotation_writer.queue
         self._ledger = AnnotationTracker(self._form, task, session.output.read("journal"))
         self._watched: set[str] = set()  # the items whose tasks are read even if they have not changed
         self._owes_rows = True

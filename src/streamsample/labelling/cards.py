@@ -18,31 +18,37 @@ class Guess(Struct):
 
 
 def shown_fields(config: Config, item: QueueRow) -> dict[str, Any]:
-    """By name, in order. Unless `show` names them, the fields that give a guess or the label away are left out."""
-    task, queue, event = config.tasks[item.task], config.queue(item.task), _masked(config, item)
+    """Returns the fields to show, in order. Unless `show` names them, any that would reveal a label are left out."""
+    task = config.tasks[item.task]
+    queue = config.queue(item.task)
+    event = _masked_event(config, item)
     if queue.show:
         return {name: fields.lookup(event, name) for name in dict.fromkeys(queue.show + queue.images)}
     images = {name: fields.lookup(event, name) for name in queue.images}
-    telling = task.production_fields()
+    revealing = task.production_fields()
     if task.feedback and task.feedback.shares_source(config.events):
-        telling += {*task.feedback.fields()} - {*config.events.fields(), *task.feedback.on}
-    for name in telling + queue.images:
+        revealing += {*task.feedback.fields()} - {*config.events.fields(), *task.feedback.on}
+    for name in revealing + queue.images:
         fields.remove(event, name)
     return images | {name: value for name, value in event.items() if value != {}}
 
 
 def guesses(config: Config, item: QueueRow) -> list[Guess]:
-    task, events = config.tasks[item.task], [_masked(config, item)]
-    found = []
-    if (predicted := finite(production_predictions(task, events)[0])) is not None:
+    """Returns what production and streamsample's model predicted for the item, where they did."""
+    task = config.tasks[item.task]
+    events = [_masked_event(config, item)]
+    predictions = []
+    predicted = finite(production_predictions(task, events)[0])
+    if predicted is not None:
         label = task.classes[int(predicted)] if task.classes else predicted
-        found.append(Guess("production", label, finite(production_scores(task, events)[0][0])))
+        confidence, _ = production_scores(task, events)
+        predictions.append(Guess("production", label, finite(confidence[0])))
     if item.guess is not None:
-        found.append(Guess(item.model_version, item.guess, item.confidence))
-    return found
+        predictions.append(Guess(item.model_version, item.guess, item.confidence))
+    return predictions
 
 
-def _masked(config: Config, item: QueueRow) -> Record:
+def _masked_event(config: Config, item: QueueRow) -> Record:
     event: Record = loads(item.event)
     for name in config.hidden_fields():
         fields.remove(event, name)

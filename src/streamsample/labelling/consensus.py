@@ -1,4 +1,4 @@
-"""One label from several sources' opinions: Dawid and Skene's model (1979), and how well the sources agree."""
+"""Combines several sources' opinions by Dawid and Skene's model (1979), and measures how well the sources agree."""
 
 from typing import NamedTuple
 
@@ -6,8 +6,10 @@ import numpy as np
 
 from streamsample.core.values import Floats, Ints
 
-_PRIOR_ACCURACY, _PRIOR_OPINIONS = 0.75, 2.0  # what is assumed of a source, and how many opinions that is worth
-_MAX_STEPS, _TOLERANCE = 200, 1e-5
+_PRIOR_ACCURACY = 0.75  # what is assumed of a source
+_PRIOR_OPINIONS = 2.0  # how many opinions that assumption is worth
+_MAX_STEPS = 200
+_TOLERANCE = 1e-5
 
 
 class Opinions(NamedTuple):
@@ -18,7 +20,7 @@ class Opinions(NamedTuple):
     labels: Ints
 
     def counts(self, classes: int) -> Floats:
-        """A row per item and a column per class."""
+        """Returns the number of opinions, with a row per item and a column per class."""
         cells = np.bincount(self.items * classes + self.labels, minlength=(self.items.max() + 1) * classes)
         return cells.reshape(-1, classes).astype(np.float64)
 
@@ -28,60 +30,86 @@ class Consensus(NamedTuple):
     accuracies: Floats  # per source
 
 
-def dawid_skene(opinions: Opinions, classes: int, repeats: Floats | None = None, by_choice: bool = False) -> Consensus:
-    """Each source has a confusion matrix, shrunk towards its own overall accuracy so that few opinions suffice.
+def dawid_skene(
+    opinions: Opinions, classes: int, repeats: Floats | None = None, may_abstain: bool = False
+) -> Consensus:
+    """Estimates each item's class and each source's accuracy by expectation-maximisation.
 
-    An item counts as often as `repeats` says. With `by_choice`, every source saw every item, so its silence tells
-    something too; for a rule that only ever names one class, that is all that tells.
+    Each source has a confusion matrix, shrunk towards its overall accuracy so that few opinions suffice. An item
+    counts as often as `repeats` says. With `may_abstain`, every source saw every item, so its abstaining is evidence
+    too. For a rule that only ever names one class, that is the only evidence.
 
     >>> two_against_one = Opinions(np.repeat([0, 1], 3), np.tile([0, 1, 2], 2), np.array([0, 0, 1, 1, 1, 0]))
     >>> dawid_skene(two_against_one, 2).probabilities.argmax(axis=1).tolist()
     [0, 1]
     """
     items, sources, labels = opinions
-    counts = opinions.counts(classes)
-    beliefs = (counts + 1e-9) / (counts + 1e-9).sum(axis=1, keepdims=True)
-    # Only the columns of a confusion matrix that its source has used are kept: one per (source, label) pair.
-    pairs, pair_of = np.unique(sources * classes + labels, return_inverse=True)
-    owner, said = np.divmod(pairs, classes)
-    is_right = said[:, None] == np.arange(classes)
-    repeats = np.ones(len(counts)) if repeats is None else repeats
-    given = np.bincount(sources, repeats[items])
+    counts = opinions.counts(classes) + 1e-9
+    posterior = counts / counts.sum(axis=1, keepdims=True)
+    if repeats is None:
+        repeats = np.ones(len(counts))
+    opinions_per_source = np.bincount(sources, repeats[items])
+    source_count = len(opinions_per_source)
+    # The confusion matrices are stored sparsely: a row per (source, label) pair that occurs, a column per true class.
+    pairs, pair_of_opinion = np.unique(sources * classes + labels, return_inverse=True)
+    source_of_pair, label_of_pair = np.divmod(pairs, classes)
+    is_correct = label_of_pair[:, None] == np.arange(classes)
+
     for _ in range(_MAX_STEPS):
-        tallies = _sums(pair_of, (weighed := beliefs * repeats[:, None])[items], len(pairs))
-        right = np.bincount(owner, tallies[is_right], len(given))
-        accuracies = (right + _PRIOR_OPINIONS * _PRIOR_ACCURACY) / (given + _PRIOR_OPINIONS)
-        usual = np.where(is_right, accuracies[owner, None], (1 - accuracies[owner, None]) / max(1, classes - 1))
-        scores = np.log(totals := weighed.sum(axis=0) + 1)
-        if by_choice:
-            confusion = (tallies + _PRIOR_OPINIONS * usual) / (totals + 2 * _PRIOR_OPINIONS)
-            silence = 1 - _sums(owner, confusion, len(given))
-            scores, confusion = scores + np.log(silence).sum(axis=0), confusion / silence[owner]
+        # M step: the sources' confusion matrices, given the items' classes.
+        expected_items = posterior * repeats[:, None]
+        class_totals = expected_items.sum(axis=0) + 1
+        pair_counts = _sum_rows_by(pair_of_opinion, expected_items[items], len(pairs))
+        correct = np.bincount(source_of_pair, pair_counts[is_correct], source_count)
+        accuracies = (correct + _PRIOR_OPINIONS * _PRIOR_ACCURACY) / (opinions_per_source + _PRIOR_OPINIONS)
+        pair_accuracy = accuracies[source_of_pair, None]
+        prior_confusion = np.where(is_correct, pair_accuracy, (1 - pair_accuracy) / max(1, classes - 1))
+        smoothed_counts = pair_counts + _PRIOR_OPINIONS * prior_confusion
+        log_prior = np.log(class_totals)
+        if may_abstain:
+            confusion = smoothed_counts / (class_totals + 2 * _PRIOR_OPINIONS)
+            abstention = 1 - _sum_rows_by(source_of_pair, confusion, source_count)
+            # Start from an item on which all abstain. Each opinion then replaces its source's abstention.
+            log_prior = log_prior + np.log(abstention).sum(axis=0)
+            confusion = confusion / abstention[source_of_pair]
         else:
-            confusion = (tallies + _PRIOR_OPINIONS * usual) / (
-                _sums(owner, tallies, len(given))[owner] + _PRIOR_OPINIONS
-            )
-        scores = scores + _sums(items, np.log(confusion)[pair_of], len(beliefs))
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        before, beliefs = beliefs, odds / odds.sum(axis=1, keepdims=True)
-        if np.abs(beliefs - before).max() < _TOLERANCE:
+            source_totals = _sum_rows_by(source_of_pair, pair_counts, source_count)
+            confusion = smoothed_counts / (source_totals[source_of_pair] + _PRIOR_OPINIONS)
+
+        # E step: the items' classes, given the confusion matrices.
+        log_joint = log_prior + _sum_rows_by(items, np.log(confusion)[pair_of_opinion], len(posterior))
+        joint = np.exp(log_joint - log_joint.max(axis=1, keepdims=True))
+        previous = posterior
+        posterior = joint / joint.sum(axis=1, keepdims=True)
+        if np.abs(posterior - previous).max() < _TOLERANCE:
             break
-    return Consensus(beliefs, accuracies)
+    return Consensus(posterior, accuracies)
 
 
-def _sums(groups: Ints, rows: Floats, count: int) -> Floats:
-    return np.column_stack([np.bincount(groups, column, count) for column in rows.T])
+def _sum_rows_by(groups: Ints, rows: Floats, group_count: int) -> Floats:
+    return np.column_stack([np.bincount(groups, column, group_count) for column in rows.T])
 
 
 def agreement(items: Ints, values: Floats, numeric: bool) -> tuple[float, float | None]:
-    """The share of an item's pairs of opinions that are equal, and Krippendorff's alpha: 1 where all agree, 0 by
-    chance, and None if only one value was ever given. Every item has two opinions or more."""
-    sizes, codes = np.bincount(items), np.unique(values, return_inverse=True)[1]
-    cells, repeats = np.unique(items * len(values) + codes, return_counts=True)
-    unequal = sizes**2 - np.bincount(cells // len(values), repeats**2)
-    within, overall = unequal, float(len(values) ** 2 - (np.bincount(codes) ** 2).sum())
+    """Returns the mean share of an item's pairs of opinions that are equal, and Krippendorff's alpha.
+
+    Alpha is 1 where all agree, 0 for agreement by chance, and None if only one value was ever given. Every item must
+    have two opinions or more.
+    """
+    total = len(values)
+    sizes = np.bincount(items)
+    _, codes = np.unique(values, return_inverse=True)
+    cells, cell_counts = np.unique(items * total + codes, return_counts=True)
+    unequal_pairs = sizes**2 - np.bincount(cells // total, cell_counts**2)
+    share_equal = float(1 - (unequal_pairs / (sizes * (sizes - 1))).mean())
+    if not codes.any():
+        return share_equal, None
+    # Disagreement, summed over ordered pairs of opinions: within each item, and among all opinions.
     if numeric:
         centred = values - (np.bincount(items, values) / sizes)[items]
-        within, overall = 2 * sizes * np.bincount(items, centred**2), float(2 * len(values) ** 2 * values.var())
-    alpha = float(1 - (len(values) - 1) * (within / (sizes - 1)).sum() / overall) if codes.any() else None
-    return float(1 - (unequal / (sizes * (sizes - 1))).mean()), alpha
+        within = 2 * sizes * np.bincount(items, centred**2)
+        overall = float(2 * total**2 * values.var())
+    else:
+        within = unequal_pairs
+        overall = float(total**2 - (np.bincount(codes) ** 2).sum())
+    return share_equal, float(1 - (total - 1) * (within / (sizes - 1)).sum() / overall)

@@ -1,4 +1,4 @@
-"""Labelling functions: rules that each label some events, and what their votes amount to."""
+"""Labelling functions: rules that each label some events, and the consensus of their votes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -26,31 +26,35 @@ class Functions:
         self, settings: Mapping[str, Function], classes: Sequence[Label], folder: Path, is_live: bool = True
     ) -> None:
         self._rules = {name: _rule(function, folder, is_live) for name, function in settings.items()}
-        self._read = LabelReader(classes)
-        self.failures: dict[str, str] = {}  # each function's last, after which it gave no vote
+        self._read_label = LabelReader(classes)
+        self.failures: dict[str, str] = {}  # each function's latest error
 
     def votes(self, event: Record) -> Pattern:
-        found = []
+        """Returns the functions' votes on an event. A function that fails on it abstains."""
+        votes = []
         for name, rule in self._rules.items():
             try:
-                if not is_blank(said := rule(event)):
-                    found.append((name, self._read(said)))
+                result = rule(event)
+                if not is_blank(result):
+                    votes.append((name, self._read_label(result)))
             except RecordError as error:
                 self.failures[name] = f"its label {error}"
             except Exception as error:
                 self.failures[name] = f"{type(error).__name__}: {error}"[:200]
-        return tuple(found)
+        return tuple(votes)
 
 
 def _rule(function: Function, folder: Path, is_live: bool) -> Callable[[Record], Any]:
+    """Returns a function's settings as a callable, which gives an event's label or None."""
     if function.python:
         return imported("python", function.python, folder)  # type: ignore[no-any-return]
     field = function.field or ""
-    table = {spelling(key): label for key, label in function.lookup.items()}
+    lookup = {spelling(key): label for key, label in function.lookup.items()}
     search = TimedSearch(function.regex, is_live) if function.regex else keyword_search(function.keywords)
 
     def rule(event: Record) -> Any:
-        if (value := fields.lookup(event, field)) is None:
+        value = fields.lookup(event, field)
+        if value is None:
             return None
         if function.regex or function.keywords:
             return function.label if search((text(value) or "")[:_MAX_TEXT]) else None
@@ -58,30 +62,30 @@ def _rule(function: Function, folder: Path, is_live: bool) -> Callable[[Record],
             return function.label if number(value) >= function.at_least else None
         if function.below is not None:
             return function.label if number(value) < function.below else None
-        return table.get(spelling(value)) if table else value
+        return lookup.get(spelling(value)) if lookup else value
 
     return rule
 
 
 class FunctionConsensus:
-    """The consensus of functions, from how often each pattern of votes occurs."""
+    """Estimates a label for each pattern of votes, from how often each pattern occurs."""
 
     def __init__(self, patterns: Mapping[Pattern, int], classes: Sequence[Label]) -> None:
-        self._classes, self._places = classes, {pattern: at for at, pattern in enumerate(filter(None, patterns))}
-        names: dict[str, int] = {}
-        rows = [
-            (at, names.setdefault(name, len(names)), classes.index(label))
-            for pattern, at in self._places.items()
+        self._classes = classes
+        self._indices = {pattern: index for index, pattern in enumerate(filter(None, patterns))}
+        function_numbers: dict[str, int] = {}
+        triples = [
+            (index, function_numbers.setdefault(name, len(function_numbers)), classes.index(label))
+            for pattern, index in self._indices.items()
             for name, label in pattern
         ]
-        if rows:
-            repeats = np.array([patterns[pattern] for pattern in self._places], np.float64)
-            self._beliefs = dawid_skene(
-                Opinions(*np.array(rows).T), len(classes), repeats, by_choice=True
-            ).probabilities
+        if triples:
+            repeats = np.array([patterns[pattern] for pattern in self._indices], np.float64)
+            consensus = dawid_skene(Opinions(*np.array(triples).T), len(classes), repeats, may_abstain=True)
+            self._probabilities = consensus.probabilities
 
     def label(self, pattern: Pattern) -> tuple[Label, float]:
-        """The likeliest of those voted for, and its probability."""
-        beliefs = self._beliefs[self._places[pattern]]
-        best = max((self._classes.index(label) for _, label in pattern), key=beliefs.item)
-        return self._classes[best], beliefs.item(best)
+        """Returns the likeliest of the labels that were voted for, and its probability."""
+        probabilities = self._probabilities[self._indices[pattern]]
+        best = max((self._classes.index(label) for _, label in pattern), key=probabilities.item)
+        return self._classes[best], probabilities.item(best)

@@ -1,4 +1,7 @@
-"""What cannot be replayed from traffic: the picks of closed rounds, people's answers, and a pipeline's history."""
+"""The journal's entries. The journal is an output channel that keeps what cannot be replayed from traffic.
+
+It holds the items that each round picked, people's answers, and the pipeline's starts and resets.
+"""
 
 from collections.abc import Collection
 
@@ -6,23 +9,25 @@ from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from streamsample.core.rows import ANSWER, LabelledRow, QueueRow, Vote
+from streamsample.core.rows import ANSWER, OBSERVED, LabelledRow, QueueRow, Vote, withdrawn
 from streamsample.labelling.names import name_key
-from streamsample.labelling.votes import cast_by, counted, majority, opinions
+from streamsample.labelling.votes import counted, last_vote_by, majority, opinions
 
 
 class Round(Struct):
+    """A closed round: a span of event time, from whose events `size` items were picked."""
+
     start: int
     end: int
     size: int
-    threshold: float | None  # None if every event was picked
+    threshold: float | None  # the priority key of the first event left out; None if every event was picked
     events: int
     weight_sum: float
     confidence_sum: float  # of production's confidence, over the events that had one
     confidence_count: int
-    closed_at: int
+    closed_at: int  # wall time
     newest: int  # the time of the newest event that had been read by then
-    late: int = 0  # of the events, those that belong to rounds that had closed long before
+    late: int = 0  # how many of the events belong to rounds that had closed long before
 
 
 class Pick(Struct, tag="pick"):
@@ -31,26 +36,27 @@ class Pick(Struct, tag="pick"):
     id: str
     round: Round
     rank: int
-    key: float
+    key: float  # the priority key, by which the round's items are ranked
     log_weight: float
     item: QueueRow
 
     @property
     def place(self) -> float:
-        """How far through its round it is. Serving by place interleaves the open rounds.
+        """How far through its round the item is, from 0 to 1. Serving by place interleaves the open rounds.
 
-        Each round has an offset of its own, or the items' ids would decide between rounds.
+        Each round adds a different offset to its ranks. Otherwise the items' ids would break ties between rounds.
         """
-        return (self.rank + (xxh3_64_intdigest(b"%d" % self.round.start) + 1) / 2**64) / self.round.size
+        offset = (xxh3_64_intdigest(b"%d" % self.round.start) + 1) / 2**64
+        return (self.rank + offset) / self.round.size
 
 
 class Answer(Struct, tag="answer"):
-    """An item with every vote on it that its writer knew of. The last one is the news."""
+    """An item and its votes. As a journal entry, it records the last vote; the others are those its writer knew of."""
 
     id: str
     item: QueueRow
     votes: list[Vote]
-    overlap: int = 0  # the queue's, when the last vote was cast; 0 sets no limit
+    overlap: int = 0  # the queue's setting when the last vote was cast; 0 sets no limit
 
     @property
     def is_reopened(self) -> bool:
@@ -59,46 +65,49 @@ class Answer(Struct, tag="answer"):
 
     def current_votes(self) -> list[Vote]:
         """Returns the votes since the item was reopened, or all of them if it never was."""
-        start = max((at + 1 for at, vote in enumerate(self.votes) if vote.action == "reopen"), default=0)
+        start = max((index + 1 for index, vote in enumerate(self.votes) if vote.action == "reopen"), default=0)
         return self.votes[start:]
 
-    def last_word(self, annotator: str | None) -> Vote | None:
+    def current_vote_of(self, annotator: str | None) -> Vote | None:
         """Returns the annotator's current answer, correction or skip, unless they have undone it."""
-        vote = cast_by(annotator, self.current_votes())
+        vote = last_vote_by(annotator, self.current_votes())
         return vote if vote and vote.action != "undo" else None
 
     def has_place_for(self, annotator: str | None, overlap: int) -> bool:
         """Tells whether an answer of the annotator's would be one of the `overlap` that were asked for."""
-        placed = counted(opinions(self.current_votes()))
-        return len(placed) < overlap or cast_by(annotator, placed) is not None
+        counting = counted(opinions(self.current_votes()))
+        return len(counting) < overlap or last_vote_by(annotator, counting) is not None
 
     def prevailing_over(self, annotator: str | None, excluded: Collection[str]) -> Vote | None:
         """Returns the vote that gives the label, if the annotator's answer differs and came too late to count."""
-        given = opinions(self.votes, excluded)
-        vote = cast_by(annotator, given)
-        if vote is None or vote in counted(given):
+        item_opinions = opinions(self.votes, excluded)
+        vote = last_vote_by(annotator, item_opinions)
+        if vote is None or vote in counted(item_opinions):
             return None
-        prevailing = majority(given)
+        prevailing = majority(item_opinions)
         return prevailing if prevailing.label != vote.label else None
 
     def interpreted(self, vote: Vote, overlap: int) -> Vote:
         """Returns the vote as an answer or as a correction, whichever has the effect that its author meant."""
-        given = opinions(self.votes)
-        if vote.action == "correct" and vote.via == "file":  # `--overrule` is said of a whole file
-            has_rival = any(name_key(other.annotator) != name_key(vote.annotator) for other in given)
+        item_opinions = opinions(self.votes)
+        if vote.action == "correct" and vote.via == "file":  # `--overrule` applies to every row of a file
+            has_rival = any(name_key(other.annotator) != name_key(vote.annotator) for other in item_opinions)
             return vote if has_rival else replace(vote, action="answer")
-        if vote.action == "answer" and given and (correction := majority(given)).action == "correct":
-            is_amendment = name_key(correction.annotator) == name_key(vote.annotator)
-            is_in_doubt = correction not in self.current_votes()
-            if (is_amendment or is_in_doubt) and self.has_place_for(vote.annotator, overlap):
+        if vote.action != "answer" or not item_opinions:
+            return vote
+        deciding = majority(item_opinions)
+        if deciding.action == "correct":  # only another correction can change the label now
+            is_amendment = name_key(deciding.annotator) == name_key(vote.annotator)
+            was_reopened_since = deciding not in self.current_votes()
+            if (is_amendment or was_reopened_since) and self.has_place_for(vote.annotator, overlap):
                 return replace(vote, action="correct")
         return vote
 
-    def is_news(self, vote: Vote) -> bool:
-        """False if the annotator's last word already says so, or is more recent."""
-        if vote.action == "reopen":  # once only: if people stood by the label, so be it
+    def is_changed_by(self, vote: Vote) -> bool:
+        """Tells whether a vote is new. It is not if its annotator's last vote says the same, or is more recent."""
+        if vote.action == "reopen":  # an item is reopened once only
             return not self.is_reopened
-        last = cast_by(vote.annotator, self.current_votes())
+        last = last_vote_by(vote.annotator, self.current_votes())
         if last is None:
             return vote.action != "undo"
         if (last.action, vote.action) == ("correct", "answer") and last.label == vote.label:
@@ -106,8 +115,8 @@ class Answer(Struct, tag="answer"):
         # A file has no times, so one that is given again must not undo what was done elsewhere since.
         if vote.via == "file" and last.via != "file":
             from_files = (earlier for earlier in self.votes if earlier.via == "file")
-            return not any(_same_word(vote, earlier) for earlier in (last, *from_files))
-        return not _same_word(vote, last) and vote.time >= last.time
+            return not any(_say_the_same(vote, earlier) for earlier in (last, *from_files))
+        return not _say_the_same(vote, last) and vote.time >= last.time
 
     def with_vote(self, vote: Vote, overlap: int = 0) -> "Answer":
         """Adds a vote, and marks it if it is an answer to an item that `overlap` others have already answered."""
@@ -115,40 +124,42 @@ class Answer(Struct, tag="answer"):
         marked = replace(vote, beyond_overlap=overlap if is_extra else 0)
         return Answer(self.id, self.item, [*self.votes, marked], overlap)
 
-    def after(self, earlier: "Answer | None") -> "Answer":
-        """This entry, added to what the journal had before it.
-
-        Its writer may not have known of all that, so the journal's order decides who was within the overlap.
-        """
-        if earlier is None:
-            return self
-        news = self.votes[-1]
-        if any(replace(vote, beyond_overlap=news.beyond_overlap) == news for vote in earlier.votes):
-            return earlier
-        return earlier.with_vote(news, self.overlap)
+    def has_vote(self, vote: Vote) -> bool:
+        """Tells whether this very vote is among the item's, whether or not it was marked as beyond the overlap."""
+        return any(replace(known, beyond_overlap=vote.beyond_overlap) == vote for known in self.votes)
 
     def row(self) -> LabelledRow | None:
-        """By a simple majority, since it knows of no other item."""
-        if not (given := opinions(self.votes)):
+        """Returns the item's labelled row by a simple majority, or None if no vote gives a label."""
+        item_opinions = opinions(self.votes)
+        if not item_opinions:
             return None
-        item, vote = self.item, majority(given)
+        vote = majority(item_opinions)
         return LabelledRow(
-            id=item.id,
-            time=item.time,
-            task=item.task,
+            id=self.item.id,
+            time=self.item.time,
+            task=self.item.task,
             label=vote.label,
-            state="observed",
+            state=OBSERVED,
             revision=len(self.votes),
             label_time=vote.time,
             source=ANSWER,
             annotator=vote.annotator,
             votes=self.votes,
-            probability=item.probability,
-            event=item.event,
+            probability=self.item.probability,
+            event=self.item.event,
         )
 
+    def row_or_withdrawal(self) -> LabelledRow | None:
+        """Returns the item's row or, if its answers were undone, a row that withdraws the last one that it had."""
+        if row := self.row():
+            return row
+        for count in reversed(range(len(self.votes))):
+            if undone := replace(self, votes=self.votes[:count]).row():
+                return replace(withdrawn(undone), revision=len(self.votes), votes=self.votes)
+        return None
 
-def _same_word(vote: Vote, other: Vote) -> bool:
+
+def _say_the_same(vote: Vote, other: Vote) -> bool:
     is_same_person = name_key(vote.annotator) == name_key(other.annotator)
     return is_same_person and (vote.action, vote.label) == (other.action, other.label)
 
@@ -161,6 +172,8 @@ class Start(Struct, tag="start", omit_defaults=True):
 
 
 class Reset(Struct, tag="reset"):
+    """The sample or task `id` was reset. Its rows of an earlier generation no longer count."""
+
     id: str
     generation: int
 

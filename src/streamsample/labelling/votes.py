@@ -1,4 +1,7 @@
-"""From the votes on items to their labels."""
+"""Decides items' labels from their votes.
+
+A vote is anything that an annotator did with an item. An opinion is an annotator's latest vote, if that gives a label.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -15,100 +18,106 @@ from streamsample.labelling.consensus import Consensus, Opinions, agreement, daw
 from streamsample.labelling.names import is_among, name_key
 
 
-def standing(votes: Iterable[Vote], excluded: Collection[str] = ()) -> list[Vote]:
-    """Each annotator's last word, oldest first, skips included."""
-    last: dict[str, Vote] = {}
-    for vote in (vote for vote in votes if vote.action != "reopen"):
-        if not is_among(vote.annotator, excluded) and vote.via not in excluded and ANSWER not in excluded:
-            last.pop(name_key(vote.annotator), None)
-            last[name_key(vote.annotator)] = vote
-    return [vote for vote in last.values() if vote.action != "undo"]
+def latest_votes(votes: Iterable[Vote], excluded: Collection[str] = ()) -> list[Vote]:
+    """Returns each annotator's latest vote, oldest first. Skips are included, and votes that were undone are not."""
+    if ANSWER in excluded:
+        return []
+    latest: dict[str, Vote] = {}
+    for vote in votes:
+        if vote.action != "reopen" and not is_among(vote.annotator, excluded) and vote.via not in excluded:
+            latest.pop(name_key(vote.annotator), None)  # so that the order is that of the latest votes
+            latest[name_key(vote.annotator)] = vote
+    return [vote for vote in latest.values() if vote.action != "undo"]
 
 
 def opinions(votes: Iterable[Vote], excluded: Collection[str] = ()) -> list[Vote]:
-    return [vote for vote in standing(votes, excluded) if vote.label is not None]
+    """Returns the annotators' latest votes that give a label."""
+    return [vote for vote in latest_votes(votes, excluded) if vote.label is not None]
 
 
-def counted(given: Sequence[Vote]) -> list[Vote]:
+def counted(item_opinions: Sequence[Vote]) -> list[Vote]:
     """Returns the opinions that decide an item's label.
 
     One that came beyond the overlap counts only in the place of an opinion that has since been undone or excluded.
     """
-    found = [vote for vote in given if not vote.beyond_overlap]
-    for vote in given:
-        if len(found) < vote.beyond_overlap:
-            found.append(vote)
-    return found
+    counting = [vote for vote in item_opinions if not vote.beyond_overlap]
+    for vote in item_opinions:
+        if len(counting) < vote.beyond_overlap:
+            counting.append(vote)
+    return counting
 
 
-def cast_by(annotator: str | None, votes: Sequence[Vote]) -> Vote | None:
-    """Returns the annotator's last vote among these."""
+def last_vote_by(annotator: str | None, votes: Sequence[Vote]) -> Vote | None:
     return next((vote for vote in reversed(votes) if name_key(vote.annotator) == name_key(annotator)), None)
 
 
-def majority(given: Sequence[Vote]) -> Vote:
-    """The last vote for the commonest label, unless there is a correction. It needs no other item."""
-    given = counted(given)
-    support = Counter(vote.label for vote in given)
-    return max(
-        reversed(given), key=lambda vote: (vote.action == "correct", vote.action == "correct" or support[vote.label])
-    )
+def majority(item_opinions: Sequence[Vote]) -> Vote:
+    """Returns the latest correction or, if there is none, the latest vote for the commonest label."""
+    counting = counted(item_opinions)
+    if corrections := [vote for vote in counting if vote.action == "correct"]:
+        return corrections[-1]
+    support = Counter(vote.label for vote in counting)
+    return max(reversed(counting), key=lambda vote: support[vote.label])
 
 
 def decide(task: Task, items: Sequence[Sequence[Vote]]) -> list[Vote | None]:
-    """Per item, the vote that gives its label, or None. Annotators' reliability is estimated from these items."""
-    given = [counted(opinions(votes, task.exclude)) for votes in items]
-    decided = [majority(own) if own else None for own in given]
+    """Returns, for the votes on each item, the vote that gives its label, or None.
+
+    A dispute over a number goes to the median. One over a class goes by the annotators' reliability, which is
+    estimated from these items.
+    """
+    counting = [counted(opinions(votes, task.exclude)) for votes in items]
+    decided = [majority(votes) if votes else None for votes in counting]
     # Where one answer was asked for, a second one that counts is a review of it, as after an audit.
-    fewest = 2 if task.queue and task.queue.overlap > 1 else 3
-    disputed = {
-        at
-        for at, own in enumerate(given)
-        if len(own) >= fewest and len({v.label for v in own}) > 1 and all(v.action == "answer" for v in own)
-    }
+    fewest_for_dispute = 2 if task.queue and task.queue.overlap > 1 else 3
+    disputed = {index for index, votes in enumerate(counting) if _is_disputed(votes, fewest_for_dispute)}
     if task.numeric:
-        for at in disputed:
-            decided[at] = replace(given[at][-1], label=median(cast(float, vote.label) for vote in given[at]))
+        for index in disputed:
+            label = median(cast(float, vote.label) for vote in counting[index])
+            decided[index] = replace(counting[index][-1], label=label)
     elif disputed:
-        panel = Panel(given)
-        for at, beliefs in zip(panel.items, panel.consensus().probabilities.round(9), strict=True):
-            if at in disputed:
-                decided[at] = max(reversed(given[at]), key=lambda vote: beliefs[panel.labels[vote.label]])
+        shared = SharedItems(counting)
+        for index, probabilities in zip(shared.indices, shared.consensus().probabilities.round(9), strict=True):
+            if index in disputed:
+                latest_first = reversed(counting[index])
+                decided[index] = max(latest_first, key=lambda vote: probabilities[shared.labels[vote.label]])
     return decided
 
 
-def reconsidered(task: Task, rows: Sequence[Row]) -> list[Row]:
-    """Labelled rows as they stand with the excluded sources left out, and disputes settled by reliability."""
-    voted = [at for at, row in enumerate(rows) if row.votes]
-    decided = dict(zip(voted, decide(task, [rows[at].votes or [] for at in voted]), strict=True))
+def _is_disputed(votes: Sequence[Vote], fewest: int) -> bool:
+    has_correction = any(vote.action != "answer" for vote in votes)
+    return len(votes) >= fewest and len({vote.label for vote in votes}) > 1 and not has_correction
+
+
+def with_consensus(task: Task, rows: Sequence[Row]) -> list[Row]:
+    """Returns labelled rows without the task's excluded sources, and with the labels that `decide` gives."""
+    votes = {index: row.votes for index, row in enumerate(rows) if row.votes}
+    decided = dict(zip(votes, decide(task, list(votes.values())), strict=True))
     kept = []
-    for at, row in enumerate(rows):
+    for index, row in enumerate(rows):
         if row.source in task.exclude:
             continue
-        if at not in decided:
+        if index not in decided:
             kept.append(row)
-        elif vote := decided[at]:
+        elif vote := decided[index]:
             kept.append(replace(row, label=vote.label, annotator=vote.annotator, label_time=vote.time))
     return kept
 
 
-class Panel:
-    """The opinions on items that have two or more, which are all that tell how reliable an annotator is."""
+class SharedItems:
+    """The items that have two opinions or more. Only these tell how reliable an annotator is."""
 
-    def __init__(self, given: Sequence[Sequence[Vote]]) -> None:
-        self.items = [at for at, own in enumerate(given) if len(own) > 1]
-        self.annotators: dict[str, int] = {}  # by `name_key`
-        self.labels: dict[Label | None, int] = {}
-        rows = [
-            (
-                number,
-                self.annotators.setdefault(name_key(vote.annotator), len(self.annotators)),
-                self.labels.setdefault(vote.label, len(self.labels)),
-            )
-            for number, at in enumerate(self.items)
-            for vote in given[at]
-        ]
-        self._opinions = Opinions(*np.array(rows, np.int64).reshape(-1, 3).T)
+    def __init__(self, opinions_by_item: Sequence[Sequence[Vote]]) -> None:
+        self.indices = [index for index, votes in enumerate(opinions_by_item) if len(votes) > 1]
+        self.annotators: dict[str, int] = {}  # each one's number, by `name_key`
+        self.labels: dict[Label | None, int] = {}  # each one's number
+        triples = []
+        for item, index in enumerate(self.indices):
+            for vote in opinions_by_item[index]:
+                annotator = self.annotators.setdefault(name_key(vote.annotator), len(self.annotators))
+                label = self.labels.setdefault(vote.label, len(self.labels))
+                triples.append((item, annotator, label))
+        self._opinions = Opinions(*np.array(triples, np.int64).reshape(-1, 3).T)
 
     def consensus(self) -> Consensus:
         return dawid_skene(self._opinions, len(self.labels))
@@ -119,24 +128,25 @@ class Panel:
 
 
 def about_annotators(task: Task, items: Sequence[Sequence[Vote]]) -> dict[str, Any]:
-    """The figures that docs/report.md lists under `annotators`."""
-    panel = Panel([opinions(votes, task.exclude) for votes in items])
-    agreed, alpha = panel.agreement(task.numeric) if panel.items else (None, None)
+    """Returns the report's `annotators` section: how far they agree, and each one's work and estimated accuracy."""
+    shared = SharedItems([opinions(votes, task.exclude) for votes in items])
+    agreed, alpha = shared.agreement(task.numeric) if shared.indices else (None, None)
     accuracies = {}
-    if panel.items and task.classes:
-        accuracies = dict(zip(panel.annotators, panel.consensus().accuracies.tolist(), strict=True))
-    last_words = [vote for votes in items for vote in standing(votes)]
-    work = Counter((name_key(vote.annotator), vote.action == "skip") for vote in last_words)
-    names = {name_key(vote.annotator): vote.annotator for vote in reversed(last_words)}  # the first spelling of each
-    included = {name_key(vote.annotator) for votes in items for vote in standing(votes, task.exclude)}
+    if shared.indices and task.classes:
+        accuracies = dict(zip(shared.annotators, shared.consensus().accuracies.tolist(), strict=True))
+    latest = [vote for votes in items for vote in latest_votes(votes)]
+    answers = Counter(name_key(vote.annotator) for vote in latest if vote.action != "skip")
+    skips = Counter(name_key(vote.annotator) for vote in latest if vote.action == "skip")
+    first_spellings = {name_key(vote.annotator): vote.annotator for vote in reversed(latest)}
+    included = {name_key(vote.annotator) for votes in items for vote in latest_votes(votes, task.exclude)}
     people = [
         {
-            "name": names[key],
-            "answers": work[key, False],
-            "skips": work[key, True],
+            "name": first_spellings[key],
+            "answers": answers[key],
+            "skips": skips[key],
             "accuracy": accuracies.get(key),
             "excluded": key not in included,
         }
-        for key in sorted(names, key=lambda key: (-work[key, False], key))
+        for key in sorted(first_spellings, key=lambda key: (-answers[key], key))
     ]
-    return {"shared_items": len(panel.items), "agreement": agreed, "alpha": alpha, "people": people}
+    return {"shared_items": len(shared.indices), "agreement": agreed, "alpha": alpha, "people": people}

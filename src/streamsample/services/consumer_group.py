@@ -1,7 +1,7 @@
 """Chooses the consumer group, so that only workers with the same Redis share out the partitions.
 
-Each store has a token, which its workers give Kafka as their client id. The first store to use a pipeline's name has
-the group `streamsample.NAME`, and any other has `streamsample.NAME.TOKEN`.
+Each store (a pipeline's state in one Redis) has a token, which its workers give Kafka as their client id. The first
+store to use a pipeline's name has the group `streamsample.NAME`, and any other has `streamsample.NAME.TOKEN`.
 """
 
 import logging
@@ -15,6 +15,7 @@ from streamsample.errors import ReopenError, UnavailableError
 from streamsample.labelling.journal import SeparateGroup
 from streamsample.services.history import History
 from streamsample.services.session import Session
+from streamsample.store import group_choice
 from streamsample.store.shards import Store
 from streamsample.transport.kafka.client import TIMEOUT_S, Group, Membership
 
@@ -26,7 +27,7 @@ _RETRY_S = 0.2
 
 def note_new_store(store: Store, is_rebuild: bool) -> None:
     """Notes how the store began. One with no such note is older than tokens, and has been using the plain name."""
-    _set_once(store, "origin", "rebuild" if is_rebuild else "first start")
+    group_choice.set_once(store, "origin", "rebuild" if is_rebuild else "first start")
 
 
 class ConsumerGroup:
@@ -38,7 +39,8 @@ class ConsumerGroup:
         self._kafka = session.kafka
         self._plain_name = f"streamsample.{session.config.name}"
         # It begins with the time, so that an older store's token sorts first.
-        self._token = _set_once(session.store, "token", f"{session.clock() // times.SECOND:08x}{secrets.token_hex(4)}")
+        new_token = f"{session.clock() // times.SECOND:08x}{secrets.token_hex(4)}"
+        self._token = group_choice.set_once(session.store, "token", new_token)
         self._client_id = _CLIENT_PREFIX + self._token
         self.membership = Membership(self._choose(history), self._client_id)
         self._next_check = time.monotonic() + _CHECK_S
@@ -47,28 +49,30 @@ class ConsumerGroup:
         """Raises ReopenError if the worker must change groups, as when two stores have joined one at the same time."""
         if self.membership.group != self._plain_name or time.monotonic() < self._next_check:
             return
-        self._next_check = time.monotonic() + _CHECK_S
         store = self._session.store
-        _set_once(store, "token", self._token)  # Redis may have lost it
+        group_choice.set_once(store, "token", self._token)  # Redis may have lost it
         with suppress(UnavailableError):
-            if self._must_give_way(self._kafka.group(self._plain_name)):
-                self._move_out()
-        if _set_once(store, "name", self._plain_name) != self._plain_name:
+            if self._belongs_to_another(self._kafka.group(self._plain_name)):
+                self._use_separate_group()
+        self._next_check = time.monotonic() + _CHECK_S  # counted from here, as Kafka may have taken that long to fail
+        if group_choice.set_once(store, "name", self._plain_name) != self._plain_name:
             raise ReopenError(f"leaving the consumer group {self._plain_name}")
 
     def _choose(self, history: History) -> str:
+        """Returns the name of the group to join, and stores it for the other workers."""
         store = self._session.store
-        name, origin = store.client.hmget(store.home.key("group"), ["name", "origin"])
-        if name is None and origin and self._is_taken(history, origin == b"rebuild"):
+        name = group_choice.get(store, "name")
+        origin = group_choice.get(store, "origin")
+        if name is None and origin and self._is_taken(history, is_rebuild=origin == "rebuild"):
             self._describe(self._separate_name)  # a group that Kafka refuses is not stored
-            if _set_once(store, "name", self._separate_name) == self._separate_name:
+            if group_choice.set_once(store, "name", self._separate_name) == self._separate_name:
                 self._announce()
-        elif name in (None, self._plain_name.encode()) and self._must_give_way(self._describe(self._plain_name)):
-            self._move_out()
-        return _set_once(store, "name", self._plain_name)
+        elif name in (None, self._plain_name) and self._belongs_to_another(self._describe(self._plain_name)):
+            self._use_separate_group()
+        return group_choice.set_once(store, "name", self._plain_name)
 
     def _is_taken(self, history: History, is_rebuild: bool) -> bool:
-        """Whether the plain name is another store's. After a rebuild, the group's offsets are this pipeline's."""
+        """Tells whether the plain name is another store's. After a rebuild, the group's offsets are this pipeline's."""
         if not is_rebuild:
             group = self._describe(self._plain_name)
             return bool(group.client_ids) or group.has_offsets
@@ -82,8 +86,8 @@ class ConsumerGroup:
             time.sleep(_RETRY_S)
         return False
 
-    def _must_give_way(self, group: Group) -> bool:
-        """A store does not join another's workers. If both are in the group already, the older store stays."""
+    def _belongs_to_another(self, group: Group) -> bool:
+        """Tells whether an older store's workers are in the group, or only another store's."""
         stores = {client_id for client_id in group.client_ids if client_id.startswith(_CLIENT_PREFIX)}
         return min(stores, default=self._client_id) != self._client_id
 
@@ -91,9 +95,8 @@ class ConsumerGroup:
     def _separate_name(self) -> str:
         return f"{self._plain_name}.{self._token}"
 
-    def _move_out(self) -> None:
-        store = self._session.store
-        store.home.set_field(store.home.key("group"), "name", self._separate_name)
+    def _use_separate_group(self) -> None:
+        group_choice.overwrite(self._session.store, "name", self._separate_name)
         self._announce()
 
     def _announce(self) -> None:
@@ -108,10 +111,3 @@ class ConsumerGroup:
                 return self._kafka.group(name)
             time.sleep(_RETRY_S)
         return self._kafka.group(name)
-
-
-def _set_once(store: Store, field: str, value: str) -> str:
-    """Stores the value unless another worker has stored one, and returns the one that stands."""
-    key = store.home.key("group")
-    _, stored = store.home.read(("HSETNX", key, field, value), ("HGET", key, field))
-    return str(stored.decode())

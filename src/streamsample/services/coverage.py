@@ -17,7 +17,7 @@ from streamsample.core.watermarks import FOREVER, NEVER
 from streamsample.joining.coverage import Span, clipped, label_coverage
 from streamsample.joining.packing import Packer
 from streamsample.labelling.journal import CoveredWindows, JournalEntry, Start
-from streamsample.services.results import flush
+from streamsample.services.results import drain_outboxes
 from streamsample.services.session import Session
 from streamsample.store import stages
 from streamsample.store.checkpoints import Checkpoint
@@ -29,14 +29,16 @@ _JOURNAL_EVERY = HOUR  # of event time
 
 @dataclass(frozen=True, slots=True)
 class Windows:
+    """Which events' feedback windows were covered by the label source, and which have closed, by event time."""
+
     covered: list[Span]
     closed_until: int  # the windows of events up to this time have all closed
 
     def are_covered(self, times: Ints) -> Mask:
-        found = np.zeros(len(times), np.bool_)
+        is_covered = np.zeros(len(times), np.bool_)
         for first, last in self.covered:
-            found |= (times >= first) & (times <= last)
-        return found
+            is_covered |= (times >= first) & (times <= last)
+        return is_covered
 
     def are_open(self, times: Ints) -> Mask:
         return times > self.closed_until
@@ -68,7 +70,7 @@ class CoverageHistory:
 
 
 def windows(session: Session, task: str, history: CoverageHistory) -> Windows:
-    """A task's covered and closed windows. Ask before reading the rows, so that none of those windows lacks its row."""
+    """Returns a task's covered and closed windows. Call it before reading the rows, so that each window has its row."""
     if all(shard.is_initialised() for shard in session.store.shards):
         current, events_since = _stored_windows(session, task)
         closed_until = max([current.closed_until, *(last for _, last in history.before_rebuilds)])
@@ -87,16 +89,15 @@ def windows(session: Session, task: str, history: CoverageHistory) -> Windows:
 
 
 def _stored_windows(session: Session, task: str) -> tuple[Windows, int]:
-    """The windows by what Redis has read since it was last empty, and the time from which it has read every event."""
+    """Returns the windows that Redis knows of, and the time from which it has read every event."""
     config = session.config
     packer = Packer(task, config.tasks[task], config.feedbacks()[task], config.seed)
     shards = [JoinShard(shard, packer) for shard in session.store.shards]
     events = [position for shard in shards for position in shard.events.read().values()]
     labels = [position for shard in shards for position in shard.labels.read().values()]
     closed_until = min(watermarks.source_watermark(events), *(shard.closed_until() for shard in shards))
-    return Windows(label_coverage(packer.rules, events, labels).spans(), closed_until), watermarks.complete_since(
-        events
-    )
+    covered = label_coverage(packer.rules, events, labels).spans()
+    return Windows(covered, closed_until), watermarks.complete_since(events)
 
 
 def journal_coverage(session: Session, task: str) -> None:
@@ -106,9 +107,9 @@ def journal_coverage(session: Session, task: str) -> None:
     journalled = labels.notes().get("journalled_coverage")
     current, events_since = _stored_windows(session, task)
     spans = clipped(current.covered, until=current.closed_until)
-    if journalled and _is_close(msgspec.json.decode(journalled, type=list[Span]), spans):
+    if journalled and _differ_little(msgspec.json.decode(journalled, type=list[Span]), spans):
         return
-    flush(session)  # the journal must not speak of rows that Redis could still lose
+    drain_outboxes(session)  # the journal must not speak of rows that Redis could still lose
     entry = CoveredWindows(task, store.generation(stages.task(task)), spans, events_since)
     session.output.write("journal", lines([entry]))
     commit = Commit(store.home)
@@ -116,8 +117,8 @@ def journal_coverage(session: Session, task: str) -> None:
     commit.apply()
 
 
-def _is_close(old: list[Span], new: list[Span]) -> bool:
-    """Whether they differ only in how far the last span reaches, and by little."""
+def _differ_little(old: list[Span], new: list[Span]) -> bool:
+    """Tells whether two lists of spans differ only in how far the last span reaches, and by little."""
     if not old or not new:
         return old == new
     return clipped(new, until=old[-1][1]) == old and new[-1][1] - old[-1][1] < _JOURNAL_EVERY

@@ -1,4 +1,4 @@
-"""Tells a source topic from an earlier one of the same name. records/offsets.py says what an epoch is for."""
+"""Tells a source topic from an earlier one of the same name. core/offsets.py says what an epoch is for."""
 
 import logging
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def open_epoch(session: Session, history: History, topic: str, checkpoints: Iterable[Checkpoint]) -> Epoch:
-    """The topic's current epoch, which is stored if it is new. The journal has it too, so that ids outlive Redis."""
+    """Returns the topic's current epoch, and stores it if it is new. The journal gets it too, as Redis may be lost."""
     assert session.kafka
     stored = topics.source_epochs(session.store).get(topic)
     known = max(filter(None, [stored, history.epochs.get(topic)]), key=lambda entry: entry.number, default=None)
@@ -36,9 +36,10 @@ def look_up_ends(session: Session) -> None:
         return
     epochs = topics.source_epochs(session.store)
     try:
-        for name, reading in session.config.sources().items():
-            if known := epochs.get(reading.topic or ""):
-                start = _current_epoch(kafka, known, [Checkpoint(name, session.store.home)]).number * EPOCH_SPAN
+        for name, source in session.config.sources().items():
+            if known := epochs.get(source.topic or ""):
+                current = _current_epoch(kafka, known, [Checkpoint(name, session.store.home)])
+                start = current.number * EPOCH_SPAN
                 ends = kafka.stable_ends(kafka.describe(known.id).partitions)
                 topics.keep_ends(session.store, {partition: start + end for partition, end in ends.items()})
     except ServerError as error:
@@ -47,14 +48,15 @@ def look_up_ends(session: Session) -> None:
 
 def _current_epoch(kafka: Client, known: TopicEpoch, checkpoints: Iterable[Checkpoint]) -> TopicEpoch:
     topic_id = existing_topic(kafka, known.id).id
-    is_new = (
-        topic_id != known.topic_id if topic_id and known.topic_id else _was_read_past_its_end(kafka, known, checkpoints)
-    )
-    return TopicEpoch(known.id, topic_id, known.number + is_new)
+    if topic_id and known.topic_id:
+        is_recreated = topic_id != known.topic_id
+    else:
+        is_recreated = _was_read_past_its_end(kafka, known, checkpoints)
+    return TopicEpoch(known.id, topic_id, known.number + 1 if is_recreated else known.number)
 
 
 def _was_read_past_its_end(kafka: Client, known: TopicEpoch, checkpoints: Iterable[Checkpoint]) -> bool:
-    """The only sign of a new topic where no id was stored, or the broker gives none."""
+    """Tells whether a checkpoint lies beyond the topic's end. Without topic ids, only that shows a recreated topic."""
     stored = read_checkpoints(checkpoints)  # before the ends, since other workers may be reading on
     ends = {partition.number: end for partition, end in kafka.ends(kafka.describe(known.id).partitions).items()}
     return any(

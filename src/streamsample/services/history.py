@@ -12,7 +12,7 @@ from streamsample.store import stages
 @dataclass(slots=True)
 class History:
     has_run: bool = False
-    has_start: bool = False  # False once the journal has lost its head
+    has_start: bool = False  # False once the journal has lost its first entries
     generations: dict[str, int] = field(default_factory=dict)  # of each sample and task that has been reset
     epochs: dict[str, TopicEpoch] = field(default_factory=dict)  # the latest of each source topic
     has_separate_group: bool = False
@@ -37,18 +37,18 @@ def read_history(session: Session) -> History:
 
 
 def generations_in_rows(session: Session) -> dict[str, int]:
-    """The latest generation in the output's rows of each sample and task, for a journal that has lost its resets."""
-    found: dict[str, int] = {}
+    """Returns each sample's and task's latest generation in the output, for a journal that has lost its resets."""
+    generations: dict[str, int] = {}
 
-    def note(owner: str, row: LabelledRow | SampleRow) -> None:
+    def note(part: str, row: LabelledRow | SampleRow) -> None:
         if row.generation:
-            found[owner] = max(row.generation, found.get(owner, 0))
+            generations[part] = max(row.generation, generations.get(part, 0))
 
     for row in decoded(session.output.read("labelled"), LabelledRow):
         note(stages.task(row.task), row)
     for row in decoded(session.output.read("samples"), SampleRow):
         note(stages.sample(row.sample), row)
-    return found
+    return generations
 
 
 def _refuse_other_pipeline(session: Session, name: str) -> None:

@@ -1,4 +1,4 @@
-"""A pipeline's first start, its rebuilding after Redis was wiped, and the reset of one part."""
+"""A pipeline's first start, its rebuilding after Redis was wiped, and the reset of a sample or task."""
 
 import logging
 from typing import NamedTuple
@@ -9,10 +9,11 @@ from streamsample.labelling.journal import Reset, Start
 from streamsample.services import fingerprint
 from streamsample.services.consumer_group import note_new_store
 from streamsample.services.history import History, generations_in_rows, read_history
+from streamsample.services.results import drain_outboxes
 from streamsample.services.session import Session
-from streamsample.store import outbox, workers
+from streamsample.store import resets, stages, workers
 from streamsample.store.server import refuse_unfit, server_facts
-from streamsample.store.shards import Commit, Store
+from streamsample.store.shards import Store
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ class Prepared(NamedTuple):
 def verify(session: Session) -> None:
     """Fails unless the stored state is there, if it should be, and fits the config."""
     fingerprint.check(session.config, session.store)
-    # Asked twice, since another worker may be making its first start.
+    # Redis is asked twice, since another worker may be making its first start.
     if not _is_initialised(session.store) and read_history(session).has_run and not _is_initialised(session.store):
         raise WipedError(session.config.name)
 
@@ -47,110 +48,83 @@ def prepare(session: Session, rebuild: bool = False) -> Prepared:
         raise WipedError(session.config.name)
     recorded_at = fingerprint.record(session.config, store)
     if not is_initialised:
-        _found(session, history)
+        _initialise(session, history)
     _complete_journal(session, history)
     return Prepared(history, recorded_at)
 
 
-def stored_generations(store: Store) -> dict[str, int]:
-    """The generation of each sample and task that has been reset."""
-    stored = store.client.hgetall(store.home.key("generations"))
-    return {owner.decode(): int(generation) for owner, generation in stored.items()}
+def reset(session: Session, kind: str, name: str) -> list[str]:
+    """Deletes the state of a sample, or of a task and the samples of its rows. Returns what was reset.
+
+    A task's rounds and answers are in the journal, and so come back.
+    """
+    config = session.config
+    store = session.store
+    fingerprint.check(config, store, with_parts=False)
+    if not _is_initialised(store):
+        verify(session)
+        raise ConfigError("there is nothing to reset: the pipeline has not run yet")
+    unfinished = resets.unfinished(store)
+    if unfinished not in (None, f"{kind} {name}"):
+        raise ConfigError(f"first finish the reset that was cut short: `streamsample reset {unfinished}`")
+    if running := workers.running(store):
+        raise ConfigError(f"stop the workers first; these are running: {', '.join(running)}")
+
+    if kind == "task":
+        samples = [stages.sample(sample) for sample, settings in config.samples.items() if settings.of == name]
+        parts = [stages.task(name), *samples]
+        stage_names = [*parts, *stages.all_of_task(name)]
+    else:
+        parts = [stages.sample(name)]
+        stage_names = parts
+    if not unfinished and not resets.keys_of(store, stage_names):
+        look_up = config.task if kind == "task" else config.sample
+        look_up(name)  # fails for a name that is neither stored nor in the config
+
+    drain_outboxes(session)
+    resets.begin(store, f"{kind} {name}")
+    generation = session.clock() // 1000
+    session.output.write("journal", lines(Reset(part, generation) for part in parts))
+    resets.finish(store, parts, stage_names, generation)
+    return [part.replace(":", " ") for part in parts]
 
 
-def resets_lost_by_shards(store: Store) -> list[str]:
-    """The samples and tasks whose latest reset only some shards know of, as after the failover of a cluster's node."""
-    home, *others = (store.client.hgetall(shard.key("resets")) for shard in store.shards)
-    return sorted({owner.decode() for other in others for owner, _ in home.items() ^ other.items()})
+def _is_initialised(store: Store) -> bool:
+    return all(shard.is_initialised() for shard in store.shards)
 
 
 def _refuse_lost_resets(session: Session, history: History) -> None:
-    """Redis has gone back to before such a reset, and the rows that it would go on to make count as void."""
-    config = session.config
-    stored = stored_generations(session.store)
-    lost = {owner for owner, generation in history.generations.items() if generation > stored.get(owner, 0)}
-    lost.update(resets_lost_by_shards(session.store))
-    for kind, names in (("task", config.tasks), ("sample", config.samples)):
-        for name in names:
-            if f"{kind}:{name}" in lost:
-                raise ServerError(f"Redis has lost a reset; run `streamsample reset {kind} {name}` again")
+    """Fails if Redis has gone back to before a reset. Readers would ignore the rows that it went on to make."""
+    stored = resets.generations(session.store)
+    lost = {part for part, generation in history.generations.items() if generation > stored.get(part, 0)}
+    lost.update(resets.lost_by_some_shards(session.store))
+    arguments = {stages.task(name): f"task {name}" for name in session.config.tasks}
+    arguments |= {stages.sample(name): f"sample {name}" for name in session.config.samples}
+    for part in arguments:
+        if part in lost:
+            raise ServerError(f"Redis has lost a reset; run `streamsample reset {arguments[part]}` again")
 
 
-def _found(session: Session, history: History) -> None:
+def _initialise(session: Session, history: History) -> None:
     """Initialises the shards, for a first start or a rebuild."""
     store = session.store
-    generations = stored_generations(store)
+    generations = resets.generations(store)
     if history.has_run:
         session.output.write("journal", lines([Start(session.config.name, is_rebuild=True)]))
         in_rows = {} if history.has_start else generations_in_rows(session)
-        for owner, generation in (*history.generations.items(), *in_rows.items()):
-            generations[owner] = max(generation, generations.get(owner, 0))
-    commit = Commit(store.home)
-    commit.put(store.home.key("generations"), generations)
-    commit.apply()
+        for part, generation in (*history.generations.items(), *in_rows.items()):
+            generations[part] = max(generation, generations.get(part, 0))
+    resets.restore_generations(store, generations)
     note_new_store(store, is_rebuild=history.has_run)
     for shard in store.shards:
-        store.client.unlink(shard.key("resets"))
         shard.found()
 
 
 def _complete_journal(session: Session, history: History) -> None:
     """Writes what a rebuild would need and the journal lacks, because it is new or has lost entries."""
     entries: list[Start | Reset] = [] if history.has_run else [Start(session.config.name)]
-    for owner, generation in stored_generations(session.store).items():
-        if generation > history.generations.get(owner, 0):
-            entries.append(Reset(owner, generation))
+    for part, generation in resets.generations(session.store).items():
+        if generation > history.generations.get(part, 0):
+            entries.append(Reset(part, generation))
     if entries:
         session.output.write("journal", lines(entries))
-
-
-def reset(session: Session, kind: str, name: str) -> list[str]:
-    """Forget a sample, or a task with the samples of its rows. Returns what was reset.
-
-    A task's rounds and answers are in the journal, and so come back.
-    """
-    config, store = session.config, session.store
-    fingerprint.check(config, store, with_parts=False)
-    if not _is_initialised(store):
-        verify(session)
-        raise ConfigError("there is nothing to reset: the pipeline has not run yet")
-    if (unfinished := store.client.hget(store.home.key("terms"), "resetting")) not in (None, f"{kind} {name}".encode()):
-        raise ConfigError(f"first finish the reset that was cut short: `streamsample reset {unfinished.decode()}`")
-    if running := workers.running(store):
-        raise ConfigError(f"stop the workers first; these are running: {', '.join(running)}")
-    owners, prefixes = [f"{kind}:{name}"], []
-    if kind == "task":
-        owners += [f"sample:{own}" for own, sample in config.samples.items() if sample.of == name]
-        prefixes = [
-            f"{part}:{name}" for part in ("queue", "join", "held-events", "held-labels", "lessons", "functions")
-        ]
-        prefixes += [f"tasks.{name}.feedback", f"sample:training/{name}"]
-    stored = [
-        key for shard in store.shards for prefix in owners + prefixes for key in _keys(store, shard.key(prefix, "*"))
-    ]
-    terms = store.home.key("terms")
-    if not stored and not unfinished:
-        (config.task if kind == "task" else config.sample)(name)  # fails for a name that never was
-    for shard in store.shards:
-        outbox.drain_all(shard, session.output.write)
-    store.home.set_field(terms, "resetting", f"{kind} {name}")
-    generation = session.clock() // 1000
-    session.output.write("journal", lines(Reset(owner, generation) for owner in owners))
-    for key in stored:
-        store.client.unlink(key)
-    for shard in store.shards:
-        for owner in owners:
-            shard.set_field(shard.key("resets"), owner, generation)
-    commit = Commit(store.home)
-    commit.put(store.home.key("generations"), dict.fromkeys(owners, generation))
-    commit.call("HDEL", terms, "resetting", *owners, *prefixes)
-    commit.apply()
-    return [owner.replace(":", " ") for owner in owners]
-
-
-def _keys(store: Store, pattern: str) -> list[bytes]:
-    return list(store.client.scan_iter(pattern, count=1000))
-
-
-def _is_initialised(store: Store) -> bool:
-    return all(shard.is_initialised() for shard in store.shards)

@@ -1,74 +1,62 @@
-"""Passes a task's labelled rows on to its samples and to every worker's model."""
+"""Passes a task's labelled rows on to its samples, to its training log, and to the workers' models."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from streamsample.config.pipeline import Config
-from streamsample.core.labels import NUMBER_LIMIT
-from streamsample.core.rows import ANSWER, FEEDBACK
-from streamsample.core.values import Label, number
-from streamsample.decoding.parsing import BatchParser
+from streamsample.core.rows import ANSWER
+from streamsample.errors import StaleCommitError
 from streamsample.joining.matching import Change
-from streamsample.labelling.votes import reconsidered
-from streamsample.learning.learner import Learner
+from streamsample.labelling.votes import with_consensus
 from streamsample.sampling.design import Design
-from streamsample.sampling.reservoir import merge
 from streamsample.services.samples import StoredSample
-from streamsample.services.training_log import STRATUM_SIZE, replay, training_design, worth_learning
+from streamsample.services.training_log import TrainingLog, with_fewer_defaults
 from streamsample.store import training_examples
 from streamsample.store.shards import Commit, Store
-from streamsample.store.training_examples import Subscription, TrainingExample
+from streamsample.store.training_examples import TrainingExample
+from streamsample.store.unpublished_answers import UnpublishedAnswers
 
 
 class LabelPublisher:
     def __init__(self, config: Config, task: str, store: Store) -> None:
-        self._task, self._store = task, store
+        self._name = task
+        self._task = config.tasks[task]
+        self._store = store
+        self._has_model = config.has_model(task)
         self._samples = [
             StoredSample(store, Design(name, sample, config.seed))
             for name, sample in config.samples.items()
             if sample.of == task
         ]
-        self._log = StoredSample(store, training_design(task, config.seed, not config.tasks[task].numeric))
-        self._settings, self._has_model = config.tasks[task], config.has_model(task)
-        self._classes = self._settings.classes or []
-        self._parser = BatchParser(config.events.features, config.events.features, config.events.categorical)
-        self._subscription: Subscription | None = None
+        self._training_log = TrainingLog(config, task, store)
+        self._unpublished = UnpublishedAnswers(store, task)
 
     def publish(self, commit: Commit, source: str, changes: Sequence[Change]) -> None:
+        """Adds to a commit the effects of changed labels, which are either the join's or people's answers."""
         if not changes:
             return
         for sample in self._samples:
             sample.revise(commit, changes)
-        if self._has_model or source == ANSWER:  # a model that is switched on later must get what was paid for
-            self._log.revise(commit, changes)
-            known = {row.id: row.label for row in reconsidered(self._settings, [c.before for c in changes if c.before])}
-            rows = reconsidered(self._settings, [change.after for change in changes if change.after])
-            news = [row for row in rows if row.id not in known or known[row.id] != row.label]
-            taught = [TrainingExample(row.id, bytes(row.event), row.label) for row in worth_learning(news)]
-            taught += (TrainingExample(gone, b"{}", None) for gone in known.keys() - {row.id for row in rows})
-            training_examples.publish(commit, self._task, source, taught)
+        if self._has_model or source == ANSWER:  # answers are kept for a model that may be switched on later
+            self._training_log.revise(commit, changes)
+            training_examples.publish(commit, self._name, source, self._training_examples(changes))
 
-    def catch_up(self, learner: Learner) -> None:
-        """The first call rebuilds the model from the training log; later ones teach it what is new."""
-        if not self._has_model:
-            return
-        if not self._subscription:
-            self._subscription = Subscription(self._store, self._task)
-            rows = replay(merge(self._log.parts(), STRATUM_SIZE, self._log.design.settings.max_strata))
-            rows = reconsidered(self._settings, rows)
-            for source in (FEEDBACK, ANSWER):
-                self._teach(
-                    learner,
-                    source,
-                    [TrainingExample(r.id, bytes(r.event), r.label) for r in rows if r.source == source],
-                )
-        for source, fresh in self._subscription.fresh():
-            self._teach(learner, source, fresh)
+    def publish_answers(self) -> None:
+        """Publishes the answers that have been recorded since the last call, each exactly once and in order."""
+        while offsets := self._unpublished.offsets():
+            with suppress(StaleCommitError):
+                for offset in offsets:
+                    commit = Commit(self._store.home)
+                    self.publish(commit, ANSWER, self._unpublished.take(commit, offset))
+                    commit.apply()
+                return
 
-    def _fits(self, label: Label) -> bool:
-        """Tells whether the task would take a stored label today. Answers outlive a reset with other classes."""
-        return label in self._classes if self._classes else abs(number(label)) < NUMBER_LIMIT
-
-    def _teach(self, learner: Learner, source: str, given: Sequence[TrainingExample]) -> None:
-        given = [one for one in given if one.label is None or self._fits(one.label)]
-        records = self._parser.parse_strict([one.event for one in given])
-        learner.learn(records, [one.label for one in given], [one.id for one in given], source)
+    def _training_examples(self, changes: Sequence[Change]) -> list[TrainingExample]:
+        """Returns an example for each new or changed label, and one with no label for each that was withdrawn."""
+        before = with_consensus(self._task, [change.before for change in changes if change.before])
+        after = with_consensus(self._task, [change.after for change in changes if change.after])
+        old_labels = {row.id: row.label for row in before}
+        changed = [row for row in after if row.id not in old_labels or old_labels[row.id] != row.label]
+        withdrawn_ids = old_labels.keys() - {row.id for row in after}
+        examples = [TrainingExample(row.id, bytes(row.event), row.label) for row in with_fewer_defaults(changed)]
+        return examples + [TrainingExample(event_id, b"{}", None) for event_id in withdrawn_ids]

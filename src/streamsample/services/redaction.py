@@ -14,18 +14,19 @@ class Redactor:
         self._hidden = config.hidden_fields()
 
     def example_ids(self, examples: str | None, fields: Iterable[str]) -> str | None:
-        """If the ids are made of a hidden field, only their shape: "pay-12" becomes "xxx-99"."""
+        """Returns the ids or, if they are made of a hidden field, only their shape: "pay-12" becomes "xxx-99"."""
         if examples is None or not any(overlaps_any(field, self._hidden) for field in fields):
             return examples
         return re.sub(r"[^\W\d]", "x", re.sub(r"\d", "9", examples))
 
     def failure(self, note: str) -> str:
         """Cuts off the message of an exception in the user's code, which may quote any field. Its type stays."""
-        found = re.match(r"(failing[^:]*: )?(?!none: )\w+(?=: )", note)
-        return found[0] if found and self._hidden else note
+        up_to_type = re.match(r"(failing[^:]*: )?(?!none: )\w+(?=: )", note)
+        return up_to_type[0] if up_to_type and self._hidden else note
 
     def dead_letter_reason(self, reason: str | None) -> str | None:
-        found = re.match(r"(.+?) = ", reason or "")
-        return (
-            f"{found[1]} has a value that cannot be used" if found and overlaps_any(found[1], self._hidden) else reason
-        )
+        """Returns the reason without the value that it quotes, if that is a hidden field's."""
+        quotation = re.match(r"(?P<field>.+?) = ", reason or "")
+        if quotation and overlaps_any(quotation["field"], self._hidden):
+            return f"{quotation['field']} has a value that cannot be used"
+        return reason

@@ -1,4 +1,4 @@
-"""Reads what the pipeline has made: samples and open items."""
+"""Reads what the pipeline has made: samples, open items and output rows. No worker needs to be running."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -19,81 +19,103 @@ from streamsample.core.rows import (
 from streamsample.core.values import loads
 from streamsample.core.watermarks import NEVER, source_watermark
 from streamsample.joining.rules import Rules
-from streamsample.labelling.votes import reconsidered
+from streamsample.labelling.votes import with_consensus
 from streamsample.sampling import rows as sample_rows
 from streamsample.sampling.design import Design
 from streamsample.services.publishing import LabelPublisher
-from streamsample.services.queue.manager import QueueManager
+from streamsample.services.queue.follower import JournalFollower
 from streamsample.services.samples import StoredSample
 from streamsample.services.session import Session
 from streamsample.store import outbox, stages
 from streamsample.store.checkpoints import Checkpoint
+from streamsample.store.queues import QueueStore
+from streamsample.store.unpublished_answers import UnpublishedAnswers
 
 WithEvent = TypeVar("WithEvent", LabelledRow, QueueRow, SampleRow)
 
 
-def open_queue(session: Session, task: str) -> QueueManager:
-    """Up to date with the journal, even if no worker is running."""
-    config, store = session.config, session.store
-    config.queue(task)
-    queue_manager = QueueManager(config, task, store, session.output, LabelPublisher(config, task, store))
-    queue_manager.follow_journal()
-    queue_manager.queue.expire(session.clock())
-    return queue_manager
+def open_queue(session: Session, task: str) -> QueueStore:
+    """Returns a task's queue, after bringing it up to date with the journal."""
+    follower = JournalFollower(session, task)
+    follower.catch_up()
+    return follower.queue
+
+
+def publish_answers(session: Session) -> None:
+    """Puts recorded answers into their tasks' samples, if no worker has done so yet."""
+    for task in session.config.tasks:
+        if UnpublishedAnswers(session.store, task).offsets():
+            LabelPublisher(session.config, task, session.store).publish_answers()
 
 
 def flush(session: Session) -> None:
-    """Write out the rows that a stopped worker, or this command, has left in the outbox."""
+    """Finishes what a stopped worker, or this process, has left in Redis: publishes answers, and writes rows."""
+    publish_answers(session)
+    drain_outboxes(session)
+
+
+def drain_outboxes(session: Session) -> None:
     for shard in session.store.shards:
         outbox.drain_all(shard, session.output.write)
 
 
 def written(session: Session, channel: Channel) -> Iterator[bytes]:
-    flush(session)
+    """Returns every row of an output channel so far, as JSON."""
+    drain_outboxes(session)
     return session.output.read(channel)
 
 
 def sample(
     session: Session, name: str, since: int | None = None, until: int | None = None, merge: bool = False
 ) -> list[SampleRow]:
-    design = Design(name, session.config.sample(name), session.config.seed)
-    if design.settings.rate is None:
+    """Returns a sample's rows between two times. With `merge`, its time windows become one sample."""
+    settings = session.config.sample(name)
+    design = Design(name, settings, session.config.seed)
+    publish_answers(session)
+    if settings.rate is None:
         rows = sample_rows.read(design, StoredSample(session.store, design).parts(since, until), since, until, merge)
     else:
-        own = (row for row in decoded(written(session, "samples"), SampleRow) if row.sample == name)
-        rows = standing(own, session.store.generation(stages.sample(name)))
+        all_rows = (row for row in decoded(written(session, "samples"), SampleRow) if row.sample == name)
+        rows = current_rows(all_rows, session.store.generation(stages.sample(name)))
         rows = in_time_order(row for row in rows if times.is_between(times.from_iso(row.time), since, until))
-    if design.settings.of:
-        rows = reconsidered(session.config.tasks[design.settings.of], rows)
-    return without(session.config.events.drop, rows)
+    if settings.of:
+        rows = with_consensus(session.config.tasks[settings.of], rows)
+    return without_fields(session.config.events.drop, rows)
 
 
 def open_items(session: Session, task: str, limit: int | None = None) -> list[QueueRow]:
-    """They are on their way to annotators, so masked fields are left out."""
-    return without(session.config.hidden_fields(), open_queue(session, task).queue.open_items(limit))
+    """Returns the items that wait for an answer. They are for annotators, so masked fields are left out."""
+    return without_fields(session.config.hidden_fields(), open_queue(session, task).open_items(limit))
 
 
 def labels_complete_until(session: Session, task: str, newest_default: int) -> int:
-    """The time up to which a task's natural labels have all come. A default shows it even if Redis has been wiped."""
+    """Returns the time up to which a task's natural labels have all come.
+
+    The time of the newest defaulted event shows that too, even if Redis has been wiped.
+    """
     rules = Rules(session.config.tasks[task], session.config.feedbacks()[task])
     checkpoints = [Checkpoint(stages.join_labels(task), shard) for shard in session.store.shards]
+    watermark = source_watermark(checkpoints[0].read().values())
     declared = (int(checkpoint.notes().get("complete_until", NEVER)) for checkpoint in checkpoints)
-    return max(source_watermark(checkpoints[0].read().values()) - rules.grace, newest_default + rules.window, *declared)
+    return max(watermark - rules.grace, newest_default + rules.window, *declared)
 
 
-def standing(rows: Iterable[SampleRow], generation: int) -> list[SampleRow]:
-    """Of a fixed-rate sample: the latest row per id and source, since its last reset."""
+def current_rows(rows: Iterable[SampleRow], generation: int) -> list[SampleRow]:
+    """Returns a fixed-rate sample from its rows in the output: the latest per id and source, since its last reset."""
     latest: dict[tuple[int, str, object], SampleRow] = {}
     for row in rows:
         keep_latest(latest, (row.generation or 0, row.id, row.source), row)
-    current = max([generation, *(key[0] for key in latest)])
-    return [row for (own, *_), row in latest.items() if row.state != WITHDRAWN and own == current]
+        generation = max(generation, row.generation or 0)
+    return [row for row in latest.values() if row.state != WITHDRAWN and (row.generation or 0) == generation]
 
 
-def without(hidden: Sequence[str], rows: list[WithEvent]) -> list[WithEvent]:
-    """Removes fields from the rows' events. Rows from before a field was added to `drop` still have it."""
-    for row in rows if hidden else ():
+def without_fields(names: Sequence[str], rows: list[WithEvent]) -> list[WithEvent]:
+    """Removes fields from the rows' events, in place. Rows from before a field was added to `drop` still have it."""
+    if not names:
+        return rows
+    for row in rows:
         event = loads(row.event)
-        if sum(fields.remove(event, field) for field in hidden):
+        removed = [name for name in names if fields.remove(event, name)]
+        if removed:
             row.event = msgspec.Raw(msgspec.json.encode(event))
     return rows

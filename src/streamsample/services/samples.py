@@ -1,4 +1,4 @@
-"""A sample as the pipeline keeps it: reservoirs in Redis or, at a fixed rate, rows in the output."""
+"""A sample as the pipeline keeps it: as reservoirs in Redis if it has a fixed size, or else as rows in the output."""
 
 from collections.abc import Iterator, Sequence
 from itertools import compress
@@ -20,86 +20,98 @@ from streamsample.store import outbox, stages
 from streamsample.store.reservoirs import Reservoirs
 from streamsample.store.shards import Commit, Store
 
-# Labelled rows can be corrected. Spare entries refill the places that they leave, as if they had never been there.
+# A correction can take a labelled row out of its reservoir. Spare entries then fill its place.
 _MIN_SPARES = 32
 
 
 class StoredSample:
     def __init__(self, store: Store, design: Design) -> None:
-        self.design, settings = design, design.settings
-        self.owner = stages.sample(design.name)
-        # A task's rows are sampled in the commit that makes them, so in every shard.
-        self.shards = store.shards if settings.of else [store.home_of(self.owner)]
-        capacity = (size := settings.size or 0) + (max(size // 2, _MIN_SPARES) if settings.of else 0)
-        self._reservoirs = {shard: Reservoirs(shard, self.owner) for shard in self.shards}
-        self._gates = {
+        self.design = design
+        self.stage = stages.sample(design.name)
+        settings = design.settings
+        capacity = settings.size or 0
+        if settings.of:
+            self.shards = store.shards  # a task's rows are sampled in the commit that makes them, in whichever shard
+            capacity += max(capacity // 2, _MIN_SPARES)
+        else:
+            self.shards = [store.home_of(self.stage)]
+        self._reservoirs = {shard: Reservoirs(shard, self.stage) for shard in self.shards}
+        self._thresholds = {
             shard: ThresholdCache(capacity, settings.max_strata, settings.kept_for()) for shard in self.shards
         }
-        self._generation = store.generation(self.owner)
-        store.on_invalidation(*(gate.forget for gate in self._gates.values()))
+        self._generation = store.generation(self.stage)
+        store.on_invalidation(*(cache.forget for cache in self._thresholds.values()))
 
     def offer(self, commit: Commit, batch: Batch) -> None:
+        """Adds to a commit the sampling of a batch of events."""
         draw, counts = self.design.draw(batch)
         if self.design.settings.rate is None:
-            self._reservoirs[commit.shard].offer(commit, self._gates[commit.shard], draw)
+            self._reservoirs[commit.shard].offer(commit, self._thresholds[commit.shard], draw)
         else:
-            outbox.send(commit, "samples", rows := self._picked(draw))
+            rows = self._picked_rows(draw)
+            outbox.send(commit, "samples", rows)
             counts["sent"] = len(rows)
-        commit.count(self.owner, counts)
+        commit.count(self.stage, counts)
 
     def revise(self, commit: Commit, changes: Sequence[Change]) -> None:
-        """For a sample of a task's rows: take back the old ones, then offer the new."""
-        offered = self._as_batch([(change.time, change.after) for change in changes if change.after])
-        if old := [(change.time, change.before) for change in changes if change.before]:
-            draw, _ = self.design.draw(self._as_batch(old))
-            if self.design.settings.rate is None:
-                self._reservoirs[commit.shard].retract(commit, draw)
-            else:
-                staying = {row.id for row in self._picked(self.design.draw(offered)[0])}
-                outbox.send(commit, "samples", [withdrawn(row) for row in self._picked(draw) if row.id not in staying])
-        self.offer(commit, offered)
+        """Adds to a commit the changes to a sample of labelled rows: takes out the old rows, and offers the new."""
+        new = self._as_batch([(change.time, change.after) for change in changes if change.after])
+        old = [(change.time, change.before) for change in changes if change.before]
+        if old:
+            self._retract(commit, self._as_batch(old), new)
+        self.offer(commit, new)
 
     def windows(self) -> list[int]:
-        """The starts of those within retention, in order."""
-        starts = sorted({window for stored in self._reservoirs.values() for window, _ in stored.cells()})
-        return [start for start in starts if starts[-1] - start < (self.design.settings.kept_for() or 1)]
+        """Returns the starts of the time windows that are within retention, in order."""
+        starts = sorted({window for reservoirs in self._reservoirs.values() for window, _ in reservoirs.cells()})
+        retention = self.design.settings.kept_for() or 1
+        return [start for start in starts if starts[-1] - start < retention]
 
     def parts(self, since: int | None = None, until: int | None = None) -> Iterator[tuple[Cell, Reservoir]]:
-        """The reservoirs that may hold events between two times."""
-        every = self.design.settings.every
-        wanted = {
-            start for start in self.windows() if not every or is_between(start, since and since - every + 1, until)
-        }
-        for stored in self._reservoirs.values():
-            yield from stored.read(cell for cell in stored.cells() if cell[0] in wanted)
+        """Returns the reservoirs that may hold events between two times."""
+        windows = set(self.windows())
+        if length := self.design.settings.every:
+            earliest_start = since and since - length + 1
+            windows = {start for start in windows if is_between(start, earliest_start, until)}
+        return self._read(windows)
 
     def rows_of(self, event_id: str) -> list[SampleRow]:
-        """Reads only the windows that may have the event."""
+        """Returns an event's rows in the sample. It reads only the time windows that have the event."""
         ids = [f"{source}:{event_id}" for source in (FEEDBACK, ANSWER)] if self.design.settings.of else [event_id]
-        cells = {stored: stored.cells() for stored in self._reservoirs.values()}
         windows = set()
-        for stored, own in cells.items():
-            places = [(cell, one) for cell in own for one in ids]
-            windows |= {cell[0] for cell, _ in compress(places, stored.holds(places))}
-        parts = (part for stored, own in cells.items() for part in stored.read(c for c in own if c[0] in windows))
-        return [row for row in read(self.design, parts) if row.id == event_id]
+        for reservoirs in self._reservoirs.values():
+            places = [(cell, entry_id) for cell in reservoirs.cells() for entry_id in ids]
+            windows |= {window for (window, _), _ in compress(places, reservoirs.holds(places))}
+        return [row for row in read(self.design, self._read(windows)) if row.id == event_id]
 
-    def _picked(self, draw: Draw) -> list[SampleRow]:
+    def _read(self, windows: set[int]) -> Iterator[tuple[Cell, Reservoir]]:
+        for reservoirs in self._reservoirs.values():
+            yield from reservoirs.read(cell for cell in reservoirs.cells() if cell[0] in windows)
+
+    def _retract(self, commit: Commit, old: Batch, new: Batch) -> None:
+        old_draw, _ = self.design.draw(old)
+        if self.design.settings.rate is None:
+            self._reservoirs[commit.shard].retract(commit, old_draw)
+            return
+        new_draw, _ = self.design.draw(new)
+        staying = {row.id for row in self._picked_rows(new_draw)}
+        leaving = [withdrawn(row) for row in self._picked_rows(old_draw) if row.id not in staying]
+        outbox.send(commit, "samples", leaving)
+
+    def _picked_rows(self, draw: Draw) -> list[SampleRow]:
         rows = [sample_row(self.design, *pick) for pick in draw.picks()]
-        for row in rows if self._generation else ():
-            row.generation = self._generation
+        if self._generation:
+            for row in rows:
+                row.generation = self._generation
         return rows
 
-    def _as_batch(self, timed: Sequence[tuple[int, LabelledRow]]) -> Batch:
-        rows = [row for _, row in timed]
+    def _as_batch(self, times_and_rows: Sequence[tuple[int, LabelledRow]]) -> Batch:
+        """Returns labelled rows as events to be sampled. Their events are parsed only if a field of theirs is used."""
+        rows = [row for _, row in times_and_rows]
+        times = np.array([time for time, _ in times_and_rows], np.int64)
         records = [{"label": row.label, "state": row.state, "source": row.source} for row in rows]
         if not set(self.design.settings.fields()) <= set(LABELLED_FIELDS):
-            events = (loads(row.event) for row in rows)
-            records = [event | own for event, own in zip(events, records, strict=True)]
-        times = np.array([time for time, _ in timed], np.int64)
-        return Batch(
-            [f"{row.source}:{row.id}" for row in rows],
-            times,
-            records,
-            Lazy(len(rows), lambda at: msgspec.json.encode(rows[at])),
-        )
+            records = [loads(row.event) | label_fields for row, label_fields in zip(rows, records, strict=True)]
+        ids = [f"{row.source}:{row.id}" for row in rows]
+        payloads = Lazy(len(rows), lambda index: msgspec.json.encode(rows[index]))
+        return Batch(ids, times, records, payloads)

@@ -31,10 +31,11 @@ class Session:
 def open_session(config: Config, clock: Clock) -> Iterator[Session]:
     with connect(config, clock) as store, ExitStack() as stack:
         kafka = stack.enter_context(closing(open_client(config.kafka, clock))) if config.kafka else None
-        yield Session(config, store, stack.enter_context(closing(_output(config, store, kafka))), kafka, clock)
+        output = stack.enter_context(closing(_open_output(config, store, kafka)))
+        yield Session(config, store, output, kafka, clock)
 
 
-def _output(config: Config, store: Store, kafka: Client | None) -> Output:
+def _open_output(config: Config, store: Store, kafka: Client | None) -> Output:
     if kafka and config.output.topic:
         return KafkaOutput(kafka, config.output, partial(output_epoch, store))
     if config.output.path:

@@ -15,7 +15,7 @@ from streamsample.core.values import Label, shown
 from streamsample.errors import RecordError
 from streamsample.labelling.cards import guesses, shown_fields
 from streamsample.labelling.names import is_among
-from streamsample.labelling.votes import cast_by, standing
+from streamsample.labelling.votes import last_vote_by, latest_votes
 from streamsample.services.status import queue_status
 from streamsample.web.access import Visiting, Visitor
 from streamsample.web.state import AppState, InjectedState
@@ -119,7 +119,7 @@ async def pipeline(app_state: InjectedState, visitor: Visiting) -> dict[str, Any
 @router.post("/tasks/{task}/claim")
 def claim(task: str, body: Claim, app_state: InjectedState, visitor: Visiting) -> Claimed:
     """The items that you hold, topped up to `count`. Each claim renews your lease on them."""
-    config, queue_manager = app_state.config, app_state.annotation_writer(task).queue_manager
+    config, queue_manager = app_state.config, app_state.annotation_writer(task)
     if is_among(annotator := _name(body, visitor), config.tasks[task].exclude):
         raise HTTPException(403, f"{annotator} is excluded from this task")
     held = queue_manager.queue.claim(annotator, body.count)
@@ -160,12 +160,12 @@ def undo(task: str, body: AboutItem, app_state: InjectedState, visitor: Visiting
 @router.post("/tasks/{task}/correct")
 def correct(task: str, body: Labelled, app_state: InjectedState, visitor: Visiting) -> Receipt:
     """Replace your own answer or, if none of yours counts on the item, overrule everyone else's."""
-    queue_manager = app_state.annotation_writer(task).queue_manager
+    queue_manager = app_state.annotation_writer(task)
     annotator = _name(body, visitor)
     earlier = queue_manager.queue.answers([body.id]).get(body.id)
-    if not earlier or not standing(earlier.votes):
+    if not earlier or not latest_votes(earlier.votes):
         raise HTTPException(409, f"{shown(body.id)} has no answer to correct, or has expired")
-    vote = cast_by(annotator, standing(earlier.votes))
+    vote = last_vote_by(annotator, latest_votes(earlier.votes))
     has_answered = vote is not None and vote.action != "correct"
     if not has_answered and not visitor.may_read:
         raise HTTPException(403, "this token can correct only its own answers")
@@ -181,7 +181,7 @@ def recall(task: str, body: AboutItem, app_state: InjectedState, visitor: Visiti
     known = app_state.annotation_writer(task).recall(body.id)
     if known is None:
         raise _not_in_queue(body.id)
-    vote = known.last_word(annotator)
+    vote = known.current_vote_of(annotator)
     prevailing = known.prevailing_over(annotator, app_state.config.tasks[task].exclude)
     if vote is None:
         return Recalled(action=None, label=None, set_aside=False)
@@ -191,7 +191,7 @@ def recall(task: str, body: AboutItem, app_state: InjectedState, visitor: Visiti
 @router.post("/tasks/{task}/release", status_code=204)
 def release(task: str, body: Annotator, app_state: InjectedState, visitor: Visiting) -> None:
     """Give back the items that you hold, without waiting for the lease to end."""
-    app_state.annotation_writer(task).queue_manager.queue.release(_name(body, visitor))
+    app_state.annotation_writer(task).queue.release(_name(body, visitor))
 
 
 def _name(body: Annotator, visitor: Visitor) -> str:

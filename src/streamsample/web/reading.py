@@ -33,7 +33,7 @@ def status(app_state: InjectedState) -> dict[str, Any]:
 @router.get("/activity")
 def activity(app_state: InjectedState) -> dict[str, Any]:
     """Events by their own time, and the last day's readings of lag and queue depth."""
-    with app_state.reading() as session:
+    with app_state.reports_session() as session:
         return activities.activity(session)
 
 
@@ -53,14 +53,14 @@ def report(
         raise InputError(f'by = "{by}" would show a field that is masked')
     span = read_instant("since", since, app_state.clock), read_instant("until", until, app_state.clock)
     question = Question(*span, read_duration("every", every), precision, read_duration("window", window))
-    with app_state.reading():
+    with app_state.reports_session():
         return reports.report(app_state.report_reader(task, by or None), question)
 
 
 @router.get("/tasks/{task}/spending")
 def spending(task: str, app_state: InjectedState) -> dict[str, Any]:
     """The budget, and what has become of each day's items."""
-    with app_state.reading():
+    with app_state.reports_session():
         return activities.spending(app_state.report_reader(task, None))
 
 
@@ -74,7 +74,7 @@ def sample(
     format: Literal["jsonl", "csv"] = "jsonl",
 ) -> Response:
     """What `streamsample sample NAME` prints, less the masked fields."""
-    with app_state.reading() as session:
+    with app_state.reports_session() as session:
         rows = results.sample(
             session,
             name,
@@ -82,7 +82,7 @@ def sample(
             read_instant("until", until, app_state.clock),
             merge,
         )
-    rows = results.without(app_state.config.hidden_fields(), rows)
+    rows = results.without_fields(app_state.config.hidden_fields(), rows)
     for row in rows if any(_is_masked(app_state, field) for field in app_state.config.samples[name].by) else ():
         row.stratum = UNSET
     write, kind = (write_csv, "text/csv") if format == "csv" else (write_lines, "application/x-ndjson")
@@ -95,7 +95,7 @@ def sample(
 @router.get("/samples/{name}/drift")
 def drift(name: str, app_state: InjectedState, reference: Time = None) -> dict[str, Any]:
     """Each field of the sample's latest events against a reference: by default, its earliest."""
-    with app_state.reading() as session:
+    with app_state.reports_session() as session:
         return sample_drift(session, name, read_instant("reference", reference, app_state.clock))
 
 

@@ -1,4 +1,4 @@
-"""What the routes share. Labelling and reading each have a session, so that a long report delays no answer."""
+"""What the routes share. Labelling and reports each have a session, so that a long report delays no answer."""
 
 import logging
 import threading
@@ -22,50 +22,58 @@ from streamsample.store import workers
 from streamsample.store.connection import redis_errors
 
 log = logging.getLogger(__name__)
-_UPKEEP_S, _READING_S = 0.5, 30.0
+_UPKEEP_S = 0.5
+_GAUGES_S = 30.0
 
 
 class AppState:
-    def __init__(self, labelling: Session, reading: Session) -> None:
-        self.config, self.store = labelling.config, labelling.store
+    def __init__(self, labelling: Session, reports: Session) -> None:
+        self.config = labelling.config
+        self.store = labelling.store
         self.clock = labelling.clock
         journal_lock = threading.Lock()
         self._annotation_writers = {
             name: AnnotationWriter(labelling, name, journal_lock) for name in self.config.queues()
         }
-        self._reading, self._reading_lock = reading, threading.Lock()
-        self.report_reader = lru_cache(len(self.config.tasks) + 3)(partial(ReportReader, reading))
+        self._reports_session = reports
+        self._reports_lock = threading.Lock()
+        self._next_gauges = 0.0
+        self.report_reader = lru_cache(len(self.config.tasks) + 3)(partial(ReportReader, reports))
 
     def annotation_writer(self, task: str) -> AnnotationWriter:
-        self.config.queue(task)
+        self.config.queue(task)  # fails with a clear message if the task has no queue
         return self._annotation_writers[task]
 
     @contextmanager
-    def reading(self) -> Iterator[Session]:
-        with self._reading_lock:
-            lifecycle.verify(self._reading)
-            yield self._reading
+    def reports_session(self) -> Iterator[Session]:
+        """Yields the session for reports, to one request at a time."""
+        with self._reports_lock:
+            lifecycle.verify(self._reports_session)
+            yield self._reports_session
 
     def keep_up(self, stop: threading.Event) -> None:
         """Until `stop`, does for the queues and the output what a worker would, whenever none is running."""
-        next_reading, trouble = 0.0, ""
+        logged_error = None
         while not stop.wait(_UPKEEP_S):
             try:
                 with redis_errors():
                     if not workers.running(self.store):
-                        for annotation_writer in self._annotation_writers.values():
-                            annotation_writer.keep_up()
-                        with self._reading_lock:
-                            flush(self._reading)
-                        if time.monotonic() > next_reading:
-                            next_reading = time.monotonic() + _READING_S
-                            with self._reading_lock:
-                                look_up_ends(self._reading)
-                            record_gauges(self.store, status(self.config, self.store))
-                trouble = ""
+                        self._do_worker_upkeep()
+                logged_error = None
             except (StreamsampleError, OSError) as error:
-                if trouble != (trouble := str(error)):
+                if str(error) != logged_error:
                     log.warning("waiting: %s", error)
+                logged_error = str(error)
+
+    def _do_worker_upkeep(self) -> None:
+        for annotation_writer in self._annotation_writers.values():
+            annotation_writer.keep_up()
+        with self._reports_lock:
+            flush(self._reports_session)
+            if time.monotonic() > self._next_gauges:
+                self._next_gauges = time.monotonic() + _GAUGES_S
+                look_up_ends(self._reports_session)
+                record_gauges(self.store, status(self.config, self.store))
 
 
 async def _app_state(request: Request) -> AppState:

@@ -1,4 +1,4 @@
-"""/healthz, /readyz and /metrics, on a thread beside the worker."""
+"""Serves /healthz, /readyz and /metrics, on a thread beside the worker."""
 
 import socket
 import threading
@@ -18,8 +18,9 @@ from streamsample.worker.metrics import PipelineCollector
 
 @contextmanager
 def serving(session: Session, worker: Worker, number: int = 0) -> Iterator[None]:
-    """The workers of one `run` are numbered, and take one port each from the configured one up."""
-    settings, registry = session.config.monitoring, CollectorRegistry()
+    """Serves while the block runs. The workers of one `run` each add their `number` to the configured port."""
+    settings = session.config.monitoring
+    registry = CollectorRegistry()
     registry.register(PipelineCollector(session, worker))
     ProcessCollector(registry=registry)
     assert settings.listen
@@ -31,7 +32,9 @@ def serving(session: Session, worker: Worker, number: int = 0) -> Iterator[None]
         if path not in probes:
             return HTTPStatus.NOT_FOUND, b"there are /healthz, /readyz and /metrics\n"
         problem = probes[path](worker, settings.stall_after)
-        return HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK, f"{problem or 'ok'}\n".encode()
+        if problem:
+            return HTTPStatus.SERVICE_UNAVAILABLE, f"{problem}\n".encode()
+        return HTTPStatus.OK, b"ok\n"
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -45,7 +48,7 @@ def serving(session: Session, worker: Worker, number: int = 0) -> Iterator[None]
             self.wfile.write(body)
 
         def log_message(self, *_: object) -> None:
-            """Probes would drown the log."""
+            """Logs nothing, since probes come every few seconds."""
 
     host, port = settings.listen
 

@@ -15,11 +15,11 @@ from streamsample.joining.matching import MatchStep
 from streamsample.joining.packing import Packer
 from streamsample.joining.timers import Watermarks
 from streamsample.services.publishing import LabelPublisher
-from streamsample.services.queue.manager import QueueManager
 from streamsample.store import outbox, stages
 from streamsample.store.joins import JoinShard, Work
 from streamsample.store.shard_assignment import ShardAssignment
 from streamsample.store.shards import Commit, Store
+from streamsample.worker.queue_manager import QueueManager
 
 SHARED_INDEX_BYTES = 32_000_000  # up to this size, any worker settles any shard, and so has the whole index
 _UNMATCHED_PER_STEP = 4000

@@ -1,6 +1,6 @@
 """Prometheus metrics. The pipeline's come from Redis, so every worker reports the same ones."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -23,7 +23,7 @@ METRICS = {
     "worker_records_total": (("stream",), "Records that this worker has read since it started"),
     "records": (("source", "outcome"), "Records of each source, by outcome"),
     "lag_records": (("source",), "Records not read yet"),
-    "clock_seconds": (("source",), "The source's clock, as an epoch time"),
+    "clock_seconds": (("source",), "The source's watermark, as an epoch time"),
     "sample_events": (("sample", "outcome"), "Events by what each sample did with them"),
     "join_events": (("task", "state"), "Events by their state in each join"),
     "join_labels": (("task", "state"), "Labels by their state in each join"),
@@ -39,17 +39,13 @@ Point = tuple[Any, ...]  # a metric's name, its labels' values, its value
 
 class PipelineCollector(Collector):
     def __init__(self, session: Session, worker: Worker) -> None:
-        self._session, self._worker = session, worker
+        self._session = session
+        self._worker = worker
 
     def collect(self) -> Iterable[Metric]:
-        families = {
-            name: (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
-                f"streamsample_{name}", meaning, labels=["pipeline", *labels]
-            )
-            for name, (labels, meaning) in METRICS.items()
-        }
+        families = {name: _family(name) for name in METRICS}
         points = list(self._worker_points())
-        with suppress(ServerError), redis_errors():  # worker_ready tells of that
+        with suppress(ServerError), redis_errors():  # worker_ready shows that Redis is down
             points += self._pipeline_points()
         for name, *labels, value in points:
             families[name].add_metric([self._session.config.name, *labels], value)
@@ -60,25 +56,39 @@ class PipelineCollector(Collector):
         yield "worker_ready", why_not_ready(worker, self._session.config.monitoring.stall_after) is None
         yield "worker_stalled_seconds", stalled_for(worker)
         for consumer in worker.consumers:
-            yield from (("worker_records_total", *each) for each in list(consumer.records_read.items()))
+            yield from _counts("worker_records_total", counts=consumer.records_read.copy())
 
     def _pipeline_points(self) -> Iterator[Point]:
         config = self._session.config
         report = status(config, self._session.store)
         for name, source in report["sources"].items():
-            yield from (("records", name, *each) for each in ({"dead": 0} | source["counts"]).items())
+            yield from _counts("records", name, counts={"dead": 0} | source["counts"])
             yield "lag_records", name, source["lag"]
             if source["clock"]:
                 yield "clock_seconds", name, times.from_iso(source["clock"]) / times.SECOND
         for name, counts in report["samples"].items():
-            yield from (("sample_events", name, *each) for each in counts.items())
+            yield from _counts("sample_events", name, counts=counts)
         for name, task in report["tasks"].items():
-            for side in ("events", "labels") if task["join"] else ():
-                yield from ((f"join_{side}", name, *each) for each in task["join"][side].items())
+            if join := task["join"]:
+                yield from _counts("join_events", name, counts=join["events"])
+                yield from _counts("join_labels", name, counts=join["labels"])
             if queue := task["queue"]:
                 yield "queue_open_items", name, queue["open"]
-                yield from (("queue_items_total", name, *each) for each in queue["items"].items())
+                yield from _counts("queue_items_total", name, counts=queue["items"])
         yield "outbox_batches", report["outbox"]
         yield "redis_used_bytes", report["memory"]["used"]
         yield "redis_limit_bytes", report["memory"]["limit"]
-        yield from (("warning", *subject.partition(":")[::2], 1) for subject in warnings(config, report))
+        for subject in warnings(config, report):
+            kind, _, name = subject.partition(":")
+            yield "warning", kind, name, 1
+
+
+def _family(name: str) -> CounterMetricFamily | GaugeMetricFamily:
+    labels, meaning = METRICS[name]
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    return kind(f"streamsample_{name}", meaning, labels=["pipeline", *labels])
+
+
+def _counts(metric: str, *labels: str, counts: Mapping[str, int]) -> Iterator[Point]:
+    """Returns a point for each count, whose key is the metric's last label."""
+    return ((metric, *labels, key, count) for key, count in counts.items())

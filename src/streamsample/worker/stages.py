@@ -1,4 +1,4 @@
-"""What is done with each batch. A stage has its own positions, so a new one starts from the oldest record."""
+"""The stages that a batch goes through. Each has its own checkpoints, so a new one starts from the oldest record."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from streamsample.decoding.decoder import Decoded, Decoder
 from streamsample.joining.packing import Packed
 from streamsample.joining.rules import WAITING
 from streamsample.services.samples import StoredSample
-from streamsample.store import outbox, time_series
+from streamsample.store import outbox, stages, time_series
 from streamsample.store.checkpoints import Checkpoint
 from streamsample.store.joins import JoinShard
 from streamsample.store.shards import TAKEN, Commit, Store
@@ -20,16 +20,21 @@ Commits = Mapping[Checkpoint, Commit]
 
 class Stage(Protocol):
     @property
-    def checkpoints(self) -> Sequence[Checkpoint]: ...
+    def checkpoints(self) -> Sequence[Checkpoint]:
+        """One for each shard in which the stage keeps state."""
 
     def plan(self, decoded: Decoded, commits: Commits) -> None:
-        """Add the batch's effects to the commits. Tracks that have had this batch are not among them."""
+        """Adds the batch's effects to the commits, and stores nothing itself.
+
+        `commits` leaves out the checkpoints that have had this batch, and has at least one of the stage's.
+        """
 
 
 class CountingStage:
-    """Counts each record of a source under one outcome, and sends on the dead letters."""
+    """Counts each record of a source under one outcome, and sends the dead letters to the output."""
 
     def __init__(self, store: Store, decoder: Decoder, fields: Iterable[str] = ()) -> None:
+        """It notes which of the `fields` have ever had a value, so that `status` can point out a misspelt name."""
         self.checkpoints = [Checkpoint(decoder.name, store.home)]
         self._decoder = decoder
         watched = {*fields, *decoder.settings.drop}
@@ -37,23 +42,26 @@ class CountingStage:
         store.on_invalidation(lambda: self._unseen.update(watched))
 
     def plan(self, decoded: Decoded, commits: Commits) -> None:
-        checkpoint = self.checkpoints[0]
+        [checkpoint] = self.checkpoints
         commit = commits[checkpoint]
         commit.count(checkpoint.stage, decoded.counts)
-        if checkpoint.stage == "events":
+        if checkpoint.stage == stages.EVENTS:
             time_series.count_traffic(commit, checkpoint, decoded.batch.times)
-        outbox.send(commit, "dead", decoded.dead)
         if decoded.dead:
+            outbox.send(commit, "dead", decoded.dead)
             checkpoint.note(commit, {"dead": decoded.dead[-1].reason})
-        present = {field for field in self._unseen if any(v is not None for v in decoded.batch.column(field))}
-        if seen := present | (self._unseen & self._decoder.dropped):
+        seen = {field for field in self._unseen if any(value is not None for value in decoded.batch.column(field))}
+        seen |= self._unseen & self._decoder.dropped
+        if seen:
             checkpoint.note(commit, {f"seen:{field}": 1 for field in seen})
             commit.afterwards(lambda: self._unseen.difference_update(seen))
 
 
 class SamplingStage:
+    """Offers events to one sample."""
+
     def __init__(self, sample: StoredSample) -> None:
-        self.checkpoints = [Checkpoint(sample.owner, sample.shards[0])]
+        self.checkpoints = [Checkpoint(sample.stage, sample.shards[0])]
         self._sample = sample
 
     def plan(self, decoded: Decoded, commits: Commits) -> None:
@@ -61,21 +69,23 @@ class SamplingStage:
 
 
 class JoinBufferStage:
-    """Puts one side of a join, events or labels, where it waits for the other."""
+    """Stores one side of a join, events or labels. The matcher (matcher.py) then brings the two sides together."""
 
     def __init__(self, shards: Mapping[Checkpoint, JoinShard], pack: Callable[[Batch], Packed]) -> None:
         self.checkpoints = list(shards)
-        self._shards, self._pack = shards, pack
+        self._shards = shards
+        self._pack = pack
 
     def plan(self, decoded: Decoded, commits: Commits) -> None:
         packed = self._pack(decoded.batch)
         for number, checkpoint in enumerate(self.checkpoints):
-            if (commit := commits.get(checkpoint)) is None:
+            if checkpoint not in commits:
                 continue
+            commit = commits[checkpoint]
             if block_batch := packed.block_batches.get(number):
                 self._shards[checkpoint].hold(commit, block_batch)
                 commit.count(checkpoint.stage, {WAITING: block_batch.size})
-            if number == 0:
+            if number == 0:  # the home shard counts the records that no shard stores
                 commit.count(checkpoint.stage, packed.counts)
                 if packed.example_keys:
                     checkpoint.note(commit, {"examples": ", ".join(key[:60] for key in packed.example_keys)})
@@ -83,23 +93,26 @@ class JoinBufferStage:
 
 @dataclass(frozen=True, slots=True)
 class SourceReader:
-    """One way to read a stream, and what is done with the result. Several may share a topic."""
+    """A decoder of a stream, and the stages that its batches go through. Several may share a topic."""
 
     stream: str
     decoder: Decoder
-    stages: Sequence[Stage]
+    stages: Sequence[Stage]  # the counting stage first
     breaker: CircuitBreaker | None = None
 
     @property
     def checkpoints(self) -> list[Checkpoint]:
         return [checkpoint for stage in self.stages for checkpoint in stage.checkpoints]
 
-    def plan(self, decoded: Decoded, records: int, commits: Commits) -> None:
+    def plan(self, decoded: Decoded, record_count: int, commits: Commits) -> None:
+        """Adds to the commits what each stage makes of the batch, unless it has had the batch before."""
+        dead_ids = [letter.id for letter in decoded.dead]
         for stage in self.stages:
-            if due := [checkpoint for checkpoint in stage.checkpoints if checkpoint in commits]:
-                stage.plan(decoded, commits)
+            due = [checkpoint for checkpoint in stage.checkpoints if checkpoint in commits]
+            if not due:
+                continue
+            stage.plan(decoded, commits)
+            taken = record_count if isinstance(stage, CountingStage) else len(decoded.batch)
             for checkpoint in due:
-                commits[checkpoint].count(
-                    checkpoint.stage, {TAKEN: records if isinstance(stage, CountingStage) else len(decoded.batch)}
-                )
-                checkpoint.add_pending_letters(commits[checkpoint], [letter.id for letter in decoded.dead])
+                commits[checkpoint].count(checkpoint.stage, {TAKEN: taken})
+                checkpoint.add_pending_letters(commits[checkpoint], dead_ids)

@@ -3,7 +3,7 @@
 import time
 
 from streamsample.errors import ReopenError
-from streamsample.services import fingerprint, lifecycle
+from streamsample.store import fingerprints, resets
 from streamsample.store.shards import Store
 
 _CHECK_S = 0.5
@@ -15,8 +15,8 @@ class StateGuard:
     def __init__(self, store: Store, recorded_at: int) -> None:
         self._store = store
         self._recorded_at = recorded_at
-        self._generations = lifecycle.stored_generations(store)
-        self._lost_resets = lifecycle.resets_lost_by_shards(store)  # of parts that have left the config
+        self._generations = resets.generations(store)
+        self._lost_resets = resets.lost_by_some_shards(store)  # of samples and tasks that have left the config
         self._next_check = 0.0
         store.on_invalidation(self._check_soon)
 
@@ -25,10 +25,9 @@ class StateGuard:
         if time.monotonic() < self._next_check:
             return
         store = self._store
-        if fingerprint.recorded_at(store) < self._recorded_at:
+        if fingerprints.written_at(store) < self._recorded_at:
             raise ReopenError("Redis has lost what this worker stored at its start")
-        resets = lifecycle.stored_generations(store), lifecycle.resets_lost_by_shards(store)
-        if resets != (self._generations, self._lost_resets):
+        if resets.generations(store) != self._generations or resets.lost_by_some_shards(store) != self._lost_resets:
             raise ReopenError("a reset has been made or lost since this worker started")
         self._next_check = time.monotonic() + _CHECK_S
 

@@ -26,7 +26,7 @@ from streamsample.services.export.latest import Latest
 from streamsample.services.export.point_in_time import as_of
 from streamsample.services.export.spool import Spool
 from streamsample.services.export.task_audit import audit_rows
-from streamsample.services.results import without
+from streamsample.services.results import without_fields
 from streamsample.services.session import Session
 from streamsample.store import stages
 
@@ -127,7 +127,7 @@ class Export(AbstractContextManager["Export"]):
             rows = [row for row in page if row.id not in self._suspects]
             self.counts["left_out"]["suspect"] += len(page) - len(rows)
             self._weigh_and_count(rows)
-            yield from without(self._session.config.events.drop, rows)
+            yield from without_fields(self._session.config.events.drop, rows)
 
     def _weigh_and_count(self, rows: list[LabelledRow]) -> None:
         for row, fault in zip(rows, self._window_faults(rows), strict=True):

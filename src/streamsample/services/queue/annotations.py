@@ -1,15 +1,21 @@
-"""Takes annotators' votes, wherever they come from. A vote is in the journal before anyone is told so."""
+"""Records annotators' votes, whether they come from a file, the API or Label Studio.
+
+A vote is appended to the journal before it is acknowledged. From there it goes, in this order, to the queue and the
+output (follower.py), to samples and the training log (services/publishing.py), and to models (worker/training.py).
+"""
 
 import threading
 from collections import deque
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from streamsample.core import times
 from streamsample.core.rows import LabelledRow, QueueRow, Vote, decoded, lines
+from streamsample.labelling.fold import JournalFold, entries_of_task
 from streamsample.labelling.journal import Answer, JournalEntry
-from streamsample.services.results import open_queue, written
+from streamsample.services.queue.follower import JournalFollower
+from streamsample.services.results import written
 from streamsample.services.session import Session
 
 ItemVote = tuple[str, Vote]  # an item's id, and a vote on it
@@ -30,111 +36,135 @@ class _Request(NamedTuple):
 
 
 class AnnotationWriter:
-    """Threads may share it. The clerks of one session share its `lock`."""
+    """Records the votes on one task's items. Threads may share it; the writers of one session must share a `lock`."""
 
     def __init__(self, session: Session, task: str, lock: "threading.Lock | None" = None) -> None:
-        self._session, self._task, self._lock = session, task, lock or threading.Lock()
-        self.queue_manager = open_queue(session, task)
-        self._excluded = session.config.tasks[task].exclude
+        self._session = session
+        self._task = task
+        self._lock = lock or threading.Lock()
+        self._follower = JournalFollower(session, task)
+        self.queue = self._follower.queue
+        self.settings = self._follower.settings
         self._waiting: deque[tuple[_Request, Future[Result]]] = deque()
+        self._follower.catch_up()
 
-    def record(self, ballots: Sequence[ItemVote]) -> list[Result]:
-        """Records votes. It finds expired items too, by reading the output: a late answer has been paid for."""
-        requests = [_Request(item_id, vote, may_replace=True) for item_id, vote in ballots]
+    def record(self, votes: Sequence[ItemVote]) -> list[Result]:
+        """Records votes. Those on expired items count too, since the work has been done."""
+        requests = [_Request(item_id, vote, may_replace=True) for item_id, vote in votes]
         with self._lock:
-            return self._record(requests, finds_expired=True)
+            return self._record(requests, with_expired=True)
 
-    def record_one(self, ballot: ItemVote, may_replace: bool = True) -> Result:
+    def record_one(self, vote: ItemVote, may_replace: bool = True) -> Result:
         """Records a vote; with `may_replace`, even over a different one of its annotator's.
 
         Votes that arrive while the journal is being written share its next write.
         """
-        pending: Future[Result] = Future()
-        self._waiting.append((_Request(*ballot, may_replace), pending))
+        result: Future[Result] = Future()
+        self._waiting.append((_Request(*vote, may_replace), result))
         with self._lock:
-            if not pending.done():
-                requests, futures = zip(*(self._waiting.popleft() for _ in range(len(self._waiting))), strict=True)
-                try:
-                    for future, result in zip(futures, self._record(requests, finds_expired=False), strict=True):
-                        future.set_result(result)
-                except Exception as error:
-                    for future in futures:
-                        future.set_exception(error)
-        return pending.result()
+            if not result.done():
+                self._record_waiting()
+        return result.result()
 
     def recall(self, item_id: str) -> Answer | None:
         """Returns an item's votes as the journal has them, after any write that is under way. None if it expired."""
         with self._lock:
-            self.queue_manager.follow_journal()
-            return self._known({item_id}, finds_expired=False).get(item_id)
+            self._follower.follow()
+            return self._answers({item_id}, with_expired=False).get(item_id)
 
     def look_up(self, ids: set[str]) -> dict[str, Answer]:
         """Returns the items that the queue has or once had, with their votes."""
         with self._lock:
-            return self._known(ids, finds_expired=True)
+            return self._answers(ids, with_expired=True)
 
-    def ask_again(self, rows: Sequence[LabelledRow], most: int) -> int:
-        """Puts labelled events in the queue, each once at most. Returns how many."""
-        vote, ids = (
-            Vote("reopen", None, None, "audit", now := times.iso(self._session.clock())),
-            {row.id for row in rows},
-        )
-        unscored: dict[str, Any] = dict.fromkeys(["probability", "uncertainty", "confidence"]) | {
-            "model_version": "audit"
-        }
+    def ask_again(self, rows: Sequence[LabelledRow], limit: int) -> int:
+        """Puts up to `limit` labelled events in the queue, unless they were asked again before. Returns how many."""
+        now = times.iso(self._session.clock())
+        reopening = Vote("reopen", None, None, "audit", now)
         with self._lock:
-            known, entries = self._known(ids, finds_expired=True), []
-            for row in rows:
-                item = QueueRow(
-                    id=row.id, time=row.time, task=row.task, reason="audit", window=now, event=row.event, **unscored
-                )
-                if (answer := known.get(row.id) or Answer(row.id, item, [])).is_news(vote):
-                    entries.append(answer.with_vote(vote))
-            self._write(entries[:most])
-        return len(entries[:most])
+            known = self._answers({row.id for row in rows}, with_expired=True)
+            answers = [known.get(row.id) or Answer(row.id, _audit_item(row, now), []) for row in rows]
+            entries = [answer.with_vote(reopening) for answer in answers if answer.is_changed_by(reopening)][:limit]
+            self._append(entries)
+        return len(entries)
 
     def keep_up(self) -> None:
-        """What a running worker does for the queue anyway."""
+        """Applies what others have written to the journal, and expires old items, as a running worker does."""
         with self._lock:
-            self.queue_manager.follow_journal()
-            self.queue_manager.queue.expire(self._session.clock())
+            self._follower.catch_up()
 
-    def _record(self, requests: Sequence[_Request], finds_expired: bool) -> list[Result]:
-        known = self._known({request.item_id for request in requests}, finds_expired)
-        overlap = self.queue_manager.settings.overlap
+    def _record_waiting(self) -> None:
+        waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        requests, futures = zip(*waiting, strict=True)
+        try:
+            results = self._record(requests, with_expired=False)
+        except Exception as error:
+            for future in futures:
+                future.set_exception(error)
+        else:
+            for future, result in zip(futures, results, strict=True):
+                future.set_result(result)
+
+    def _record(self, requests: Sequence[_Request], with_expired: bool) -> list[Result]:
+        answers = self._answers({request.item_id for request in requests}, with_expired)
+        excluded = self._session.config.tasks[self._task].exclude
         entries = []
         results = []
-        for item_id, given, may_replace in requests:
-            if not (answer := known.get(item_id)):
+        for item_id, submitted, may_replace in requests:
+            answer = answers.get(item_id)
+            if answer is None:
                 results.append(Result("no_such_item"))
                 continue
-            vote = answer.interpreted(given, overlap)
-            # As given too, so that a repeated vote is known whichever way it was interpreted the first time.
-            is_news = answer.is_news(given) and answer.is_news(vote)
-            if is_news and not may_replace and (earlier := answer.last_word(vote.annotator)):
+            vote = answer.interpreted(submitted, self.settings.overlap)
+            # Both forms are checked, so that a repeated vote is known however it was interpreted the first time.
+            is_new = answer.is_changed_by(submitted) and answer.is_changed_by(vote)
+            earlier = answer.current_vote_of(vote.annotator)
+            if is_new and earlier and not may_replace:
                 results.append(Result("would_replace", earlier))
                 continue
-            if is_news:
-                known[item_id] = answer.with_vote(vote, overlap)
-                entries.append(known[item_id])
-            prevailing = known[item_id].prevailing_over(vote.annotator, self._excluded)
-            results.append(Result("recorded" if is_news else "already_known", prevailing))
-        self._write(entries)
+            if is_new:
+                answer = answer.with_vote(vote, self.settings.overlap)
+                answers[item_id] = answer
+                entries.append(answer)
+            prevailing = answer.prevailing_over(vote.annotator, excluded)
+            results.append(Result("recorded" if is_new else "already_known", prevailing))
+        self._append(entries)
         return results
 
-    def _write(self, entries: Sequence[Answer]) -> None:
+    def _append(self, entries: Sequence[Answer]) -> None:
         if entries:
             self._session.output.write("journal", lines(entries))
-            self.queue_manager.follow_journal()
+            self._follower.follow()
 
-    def _known(self, ids: set[str], finds_expired: bool) -> dict[str, Answer]:
-        known = self.queue_manager.queue.answers_so_far(ids)
-        return known | self._from_output(ids - known.keys()) if finds_expired and ids - known.keys() else known
+    def _answers(self, ids: set[str], with_expired: bool) -> dict[str, Answer]:
+        """Returns the items with their votes so far. Finding expired ones takes a read of the whole output."""
+        answers = self.queue.answers_so_far(ids)
+        missing = ids - answers.keys()
+        if with_expired and missing:
+            answers |= self._answers_in_output(missing)
+        return answers
 
-    def _from_output(self, ids: Collection[str]) -> dict[str, Answer]:
+    def _answers_in_output(self, ids: Collection[str]) -> dict[str, Answer]:
         items = decoded(written(self._session, "queue"), QueueRow)
-        found = {item.id: Answer(item.id, item, []) for item in items if item.task == self._task and item.id in ids}
-        for entry in decoded(self._session.output.read("journal"), JournalEntry):
-            if isinstance(entry, Answer) and entry.item.task == self._task and entry.id in ids:
-                found[entry.id] = entry.after(found.get(entry.id))
-        return found
+        unanswered = {
+            item.id: Answer(item.id, item, []) for item in items if item.task == self._task and item.id in ids
+        }
+        entries = entries_of_task(self._task, decoded(self._session.output.read("journal"), JournalEntry))
+        fold = JournalFold(self._task)
+        fold.add(entry for entry in entries if entry.id in ids)
+        return unanswered | fold.answers
+
+
+def _audit_item(row: LabelledRow, now: str) -> QueueRow:
+    return QueueRow(
+        id=row.id,
+        time=row.time,
+        task=row.task,
+        probability=None,
+        uncertainty=None,
+        confidence=None,
+        model_version="audit",
+        reason="audit",
+        window=now,
+        event=row.event,
+    )

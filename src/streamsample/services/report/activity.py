@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from streamsample.core import times
 from streamsample.labelling.rounds import Schedule
-from streamsample.labelling.votes import standing
+from streamsample.labelling.votes import latest_votes
 from streamsample.services.report.reader import ReportReader
 from streamsample.services.session import Session
 from streamsample.stats.quality import Figures
@@ -40,7 +40,7 @@ def spending(case: ReportReader) -> Figures:
         day = days[times.iso(start - start % times.DAY)]
         for pick in picks:
             votes = (
-                standing(case.annotation_history.answers[pick.id].votes)
+                latest_votes(case.annotation_history.answers[pick.id].votes)
                 if pick.id in case.annotation_history.answers
                 else []
             )

@@ -34,7 +34,7 @@ def sample_drift(session: Session, name: str, reference: int | None = None) -> F
     if not all(sides):
         return found | {"fields": []}
     earlier_rows, current = (side[:: -(-len(side) // _MOST_ROWS)] for side in sides)
-    rows = results.without(config.hidden_fields(), earlier_rows + current)
+    rows = results.without_fields(config.hidden_fields(), earlier_rows + current)
     records = [loads(row.event) | ({"label": row.label} if settings.of else {}) for row in rows]
     weights = np.array([1 / (row.probability or 1) for row in rows])
     return found | {"fields": drift(records, weights, np.arange(len(rows)) >= len(earlier_rows), _keys(session))}
