@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 __all__ = ["Joiner", "Learner", "Sampler", "StreamsampleError"]
 
 # Imported on first use, so that the command line starts quickly.
-_HOMES = {"Joiner": "joining.joiner", "Learner": "learning.learner", "Sampler": "sampling.sampler"}
+_MODULES = {"Joiner": "joining.joiner", "Learner": "learning.learner", "Sampler": "sampling.sampler"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -2,7 +2,7 @@
 
 
 class StreamsampleError(Exception):
-    """The root of the others."""
+    """The base class of all the others."""
 
 
 class ConfigError(StreamsampleError):
@@ -26,11 +26,11 @@ class ServerError(StreamsampleError):
 
 
 class StaleCommitError(StreamsampleError):
-    """The stored state moved under a commit, which therefore changed nothing."""
+    """The stored state changed after a commit was prepared, so the commit was refused and wrote nothing."""
 
 
 class UnavailableError(ServerError):
-    """A server is down for now. Workers wait for it."""
+    """A server is down for now. Workers wait and try again."""
 
 
 class FullError(UnavailableError):
@@ -42,7 +42,7 @@ class GapError(ServerError):
 
 
 class ReopenError(ServerError):
-    """What a worker learned at its start no longer holds. `run` starts it afresh, with all the checks of a start."""
+    """Something that a worker checked at its start has changed, such as a topic's id. `run` restarts the worker."""
 
 
 class WipedError(ServerError):

@@ -1,4 +1,4 @@
-"""The settings of a task's natural labels."""
+"""The settings of a task's feedback: the labels that arrive by themselves, and are joined to events."""
 
 from typing import Literal
 
@@ -7,22 +7,24 @@ from pydantic import PrivateAttr
 from streamsample.config.base import AnyLabel, Duration, Fields, Instant, Period, SettingError, Share
 from streamsample.config.sources import SourceSettings
 
-DELAY = "@delay"
+DELAY = "@delay"  # as `label`, it means the seconds from the event to its feedback
 
 
 class Feedback(SourceSettings):
-    label: str | None = None
-    on: Fields = []
-    window: Period
-    late: Duration | None = None
-    grace: Duration | None = None
-    early: Duration | None = None
-    default: AnyLabel | None = None
+    """`[tasks.NAME.feedback]`: where the labels come from, and the rules of their join."""
+
+    label: str | None = None  # a field, or DELAY. Without it, each record means the task's positive class
+    on: Fields = []  # the event's fields that a label's `id` is matched with; by default, the event's id
+    window: Period  # how long after its event a label is on time
+    late: Duration | None = None  # how long after the window a label still counts
+    grace: Duration | None = None  # how far the watermark must pass a window's end to close it
+    early: Duration | None = None  # how long before its event a label may be stamped
+    default: AnyLabel | None = None  # the label of an event whose window closes without one
     combine: Literal["first", "last", "max", "sum"] = "first"
-    hold: Share = 1.0
-    hold_by: str | None = None
-    since: Instant | None = None
-    max_silence: Period | None = None
+    hold: Share = 1.0  # the share of events that are kept waiting for a label
+    hold_by: str | None = None  # a field that raises `hold` for its event
+    since: Instant | None = None  # the time from which the source has every label
+    max_silence: Period | None = None  # how far a silent source's watermark may trail the wall clock
     _events: SourceSettings = PrivateAttr(default_factory=SourceSettings)
 
     @property
@@ -36,16 +38,25 @@ class Feedback(SourceSettings):
         return self.shares_source(self._events) and self.where == self._events.where
 
     def fields(self) -> list[str]:
-        return [*super().fields(), *([self.label] if self.label and self.label != DELAY else [])]
+        """Returns the fields that are read from each feedback record."""
+        fields = super().fields()
+        if self.label and self.label != DELAY:
+            fields.append(self.label)
+        return fields
 
     def event_fields(self) -> list[str]:
-        return [*self.on, *([self.hold_by] if self.hold_by else [])]
+        """Returns the fields that the join reads from each event."""
+        return [*self.on, self.hold_by] if self.hold_by else list(self.on)
 
     def shares_source(self, events: SourceSettings) -> bool:
+        """Returns whether the labels are in the same topic or file as the events."""
         return self.place() is not None and self.place() == events.place()
 
     def fit(self, events: SourceSettings, key: str) -> None:
-        """Take over what the events' settings imply, and check that the two sides can be joined."""
+        """Fills in the defaults that come from the events' settings, and checks that the two sides can be joined.
+
+        `key` is this section's key in the config, for errors.
+        """
         self._events = events
         if self.shares_source(events):
             self.id = self.id or self.on or events.id
@@ -56,7 +67,8 @@ class Feedback(SourceSettings):
         self.refuse_dropping(self.fields(), key)
         self.drop = list(dict.fromkeys(self.drop + events.drop))
         if self.is_row_ordered() != events.is_row_ordered():
-            lacking = key if self.is_row_ordered() else "events"
-            raise SettingError(f"{lacking}.time", "is required: a window compares the times of both sides")
-        if max(1, len(self.id)) != len(matched := self.on or events.id or ["the row number"]):
-            raise SettingError(f"{key}.id", f"should have one field for each of: {', '.join(matched)}", self.id)
+            side_without_time = key if self.is_row_ordered() else "events"
+            raise SettingError(f"{side_without_time}.time", "is required: a window compares the times of both sides")
+        event_key = self.on or events.id or ["the row number"]
+        if max(1, len(self.id)) != len(event_key):
+            raise SettingError(f"{key}.id", f"should have one field for each of: {', '.join(event_key)}", self.id)

@@ -7,11 +7,15 @@ from pydantic import model_validator
 
 from streamsample.config.base import AnyLabel, Fields, Section, SettingError
 
-_KINDS = ("keywords", "regex", "lookup", "at_least", "below", "python")
+_RULES = ("keywords", "regex", "lookup", "at_least", "below", "python")
+_RULES_WITH_ONE_LABEL = ("keywords", "regex", "at_least", "below")
 
 
 class Function(Section):
-    """With a field alone, the field holds another model's label."""
+    """`[tasks.NAME.functions.NAME]`: a rule that labels events.
+
+    With a `field` and no rule, the field holds another model's label.
+    """
 
     field: str | None = None
     label: AnyLabel | None = None
@@ -23,13 +27,14 @@ class Function(Section):
     python: str | None = None
 
     @model_validator(mode="after")
-    def _options_fit(self) -> Self:
-        kinds = [kind for kind in _KINDS if getattr(self, kind) not in (None, [], {})]
-        if len(kinds) > 1:
-            raise SettingError(kinds[1], f"cannot go with {kinds[0]}; choose one")
+    def _check_options(self) -> Self:
+        rules = [rule for rule in _RULES if getattr(self, rule) not in (None, [], {})]
+        if len(rules) > 1:
+            raise SettingError(rules[1], f"cannot go with {rules[0]}; choose one")
         if bool(self.field) == bool(self.python):
             raise SettingError("field", "cannot go with python" if self.python else "is required")
-        if (self.label is None) == bool(kinds and kinds[0] not in ("lookup", "python")):
+        needs_label = any(rule in _RULES_WITH_ONE_LABEL for rule in rules)
+        if needs_label != (self.label is not None):
             raise SettingError("label", "goes with keywords, regex, at_least or below, and each needs one")
         if self.python and ":" not in self.python:
             raise SettingError("python", 'should be "module:name" of a function', self.python)
@@ -40,4 +45,8 @@ class Function(Section):
         return self
 
     def labels(self) -> list[AnyLabel]:
-        return [*self.lookup.values(), *([] if self.label is None else [self.label])]
+        """Returns the labels that these settings name."""
+        labels = list(self.lookup.values())
+        if self.label is not None:
+            labels.append(self.label)
+        return labels

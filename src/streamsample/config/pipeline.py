@@ -1,14 +1,13 @@
 """The whole config: loading it, and the rules that span its sections."""
 
-import json
-import os
 import tomllib
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
 from streamsample.config.base import Name, Section, SettingError, choices
+from streamsample.config.environment import apply_environment
 from streamsample.config.feedback import Feedback
 from streamsample.config.queues import Queue
 from streamsample.config.samples import Sample
@@ -18,11 +17,13 @@ from streamsample.config.tasks import Task
 from streamsample.core.rows import FEEDBACK
 from streamsample.errors import ConfigError, NoSuchError
 
-ENV_PREFIX = "STREAMSAMPLE_"
+# In a sample of a task's rows, these fields are the labelled row's and not the event's.
 LABELLED_FIELDS = ("label", "state", "source")
 
 
 class Config(Section):
+    """The settings of one pipeline: the top level of streamsample.toml."""
+
     name: Name = "streamsample"
     seed: int = 0
     kafka: Kafka | None = None
@@ -39,11 +40,11 @@ class Config(Section):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """Read the file, with STREAMSAMPLE_SECTION__KEY variables laid over it."""
+        """Reads and validates a config file, with the STREAMSAMPLE_ environment variables laid over it."""
         try:
-            given = tomllib.loads(path.read_text("utf-8-sig"))
-            override(given)
-            config = cls.parse(given)
+            settings = tomllib.loads(path.read_text("utf-8-sig"))
+            apply_environment(settings, cls.model_fields)
+            config = cls.parse(settings)
         except FileNotFoundError:
             raise ConfigError(f"{path} does not exist; `streamsample init SOURCE` drafts one") from None
         except (ValueError, ConfigError) as error:
@@ -57,53 +58,73 @@ class Config(Section):
         return config
 
     def _servers(self) -> dict[str, Server | LabelStudio]:
-        return {key: server for key in ("kafka", "redis", "registry", "label_studio") if (server := getattr(self, key))}
+        servers: dict[str, Server | LabelStudio | None] = {
+            "kafka": self.kafka,
+            "redis": self.redis,
+            "registry": self.registry,
+            "label_studio": self.label_studio,
+        }
+        return {section: server for section, server in servers.items() if server}
 
     def secrets(self) -> list[str]:
+        """Returns every password and token, so that they can be kept out of logs and messages."""
         return [secret for server in (*self._servers().values(), self.serve) for secret in server.secrets()]
 
     def resolve(self, path: Path | str) -> Path:
+        """Returns the absolute form of a path in the config, where it is relative to the config's folder."""
         return self._folder / Path(path).expanduser()
 
     @property
     def state_folder(self) -> Path:
+        """The folder of the private Redis server and of the default output."""
         return self.resolve(".streamsample")
 
     def sample(self, name: str) -> Sample:
+        """Returns the sample of that name, or raises NoSuchError."""
         if name not in self.samples:
             raise NoSuchError(f'there is no sample "{name}"; {choices(name, self.samples)}')
         return self.samples[name]
 
     def task(self, name: str) -> Task:
+        """Returns the task of that name, or raises NoSuchError."""
         if name not in self.tasks:
             raise NoSuchError(f'there is no task "{name}"; {choices(name, self.tasks)}')
         return self.tasks[name]
 
     def queue(self, name: str) -> Queue:
-        if (queue := self.task(name).queue) is None:
+        """Returns the queue of the task of that name, or raises NoSuchError."""
+        queue = self.task(name).queue
+        if queue is None:
             raise NoSuchError(f'the task "{name}" has no queue; add [tasks.{name}.queue] with a budget')
         return queue
 
     def queues(self) -> dict[str, Queue]:
+        """Returns the queue of each task that has one, by task name."""
         return {name: task.queue for name, task in self.tasks.items() if task.queue}
 
-    def hidden_fields(self) -> list[str]:
-        """What annotators never get. One queue's mask holds for all, since the same people can open each."""
-        return [*self.events.drop, *(field for queue in self.queues().values() for field in queue.mask)]
-
     def feedbacks(self) -> dict[str, Feedback]:
+        """Returns the feedback of each task that has any, by task name."""
         return {name: task.feedback for name, task in self.tasks.items() if task.feedback}
 
+    def sources(self) -> dict[str, SourceSettings]:
+        """Returns every source by its key in the config: "events", then each "tasks.NAME.feedback"."""
+        feedback_sources = {f"tasks.{name}.feedback": feedback for name, feedback in self.feedbacks().items()}
+        return {"events": self.events, **feedback_sources}
+
     def has_model(self, name: str) -> bool:
+        """Returns whether streamsample trains an online model for this task."""
         task = self.tasks[name]
         return bool(task.queue and self.events.features and task.model != "production")
 
-    def sources(self) -> dict[str, SourceSettings]:
-        """Every source, by its key in the config."""
-        return {"events": self.events} | {f"tasks.{name}.feedback": f for name, f in self.feedbacks().items()}
+    def hidden_fields(self) -> list[str]:
+        """Returns the fields that annotators never receive.
+
+        One queue's mask holds for all queues, since the same people can open each.
+        """
+        return [*self.events.drop, *(field for queue in self.queues().values() for field in queue.mask)]
 
     def event_fields(self) -> list[str]:
-        """The fields that the samples and tasks read from events."""
+        """Returns the fields that the samples and tasks read from events."""
         fields = [field for task in self.tasks.values() for field in task.fields()]
         for sample in self.samples.values():
             fields += [field for field in sample.fields() if not (sample.of and field in LABELLED_FIELDS)]
@@ -112,52 +133,55 @@ class Config(Section):
         return list(dict.fromkeys(fields))
 
     @model_validator(mode="after")
-    def _sections_fit(self) -> Self:
+    def _check_across_sections(self) -> Self:
         for name, feedback in self.feedbacks().items():
             feedback.fit(self.events, f"tasks.{name}.feedback")
-        for key, reading in self.sources().items():
-            if not reading.place():
+        for key, source in self.sources().items():
+            if not source.place():
                 raise SettingError(f"{key}.topic", "is required, or else path")
+        self._check_hidden_fields()
+        self._check_label_studio()
+        self._check_topics_and_paths()
+        self._bind_samples_to_tasks()
+        self._check_models()
+        return self
+
+    def _check_hidden_fields(self) -> None:
+        """Refuses a `drop` or a `mask` that hides a field that something else needs."""
+        displayed = [field for queue in self.queues().values() for field in (*queue.show, *queue.images)]
         self.events.refuse_dropping(self.events.fields() + self.event_fields(), "events")
-        shown = [field for queue in self.queues().values() for field in (*queue.show, *queue.images)]
-        self.events.refuse_dropping(shown, "events")
+        self.events.refuse_dropping(displayed, "events")
+        time_fields = [self.events.time] if self.events.time else []
         for name, queue in self.queues().items():
-            queue.refuse_masking([*self.events.id, *filter(None, [self.events.time]), *shown], f"tasks.{name}.queue")
-        for name in self.label_studio.projects if self.label_studio else ():
+            queue.refuse_masking([*self.events.id, *time_fields, *displayed], f"tasks.{name}.queue")
+
+    def _check_label_studio(self) -> None:
+        if not self.label_studio:
+            return
+        for name in self.label_studio.projects:
             if name not in self.queues():
                 raise SettingError(f"label_studio.projects.{name}", f"has no queue; {choices(name, self.queues())}")
-        for key, place in {**self.sources(), "output": self.output}.items():
-            if place.topic and not self.kafka:
-                raise SettingError(f"{key}.topic", "needs kafka.bootstrap", place.topic)
-            if place is not self.output and place.place() == self.output.place():
-                raise SettingError("output", f"is also the source of {key}", place.place())
+
+    def _check_topics_and_paths(self) -> None:
+        for key, section in {**self.sources(), "output": self.output}.items():
+            if section.topic and not self.kafka:
+                raise SettingError(f"{key}.topic", "needs kafka.bootstrap", section.topic)
+            if section is not self.output and section.place() == self.output.place():
+                raise SettingError("output", f"is also the source of {key}", section.place())
+
+    def _bind_samples_to_tasks(self) -> None:
+        """Checks each sample's `of`, and limits such a sample to feedback rows unless it uses the field `source`."""
         for name, sample in self.samples.items():
             if sample.of is not None and sample.of not in self.tasks:
                 problem = f"is not a task; {choices(sample.of, self.tasks)}"
                 raise SettingError(f"samples.{name}.of", problem, sample.of)
-            # Feedback and answers each stand for the whole traffic; mixed unasked, they would count it twice.
+            # Feedback and answers each represent the whole traffic, so a sample of both would count it twice.
             if sample.of in self.feedbacks() and "source" not in sample.fields():
                 sample.where = sample.where | {"source": frozenset({FEEDBACK})}
+
+    def _check_models(self) -> None:
         for name, task in self.tasks.items():
             if ":" in task.model and not self.events.features:
                 raise SettingError(f"tasks.{name}.model", "needs events.features", task.model)
             if task.warm_start and not self.has_model(name):
                 raise SettingError(f"tasks.{name}.warm_start", "needs a queue, a model and events.features")
-        return self
-
-
-def override(given: dict[str, Any]) -> None:
-    for variable, value in os.environ.items():
-        *sections, key = variable.removeprefix(ENV_PREFIX).lower().split("__")
-        if not variable.startswith(ENV_PREFIX) or (sections or [key])[0] not in Config.model_fields:
-            continue
-        table = given
-        for section in sections:
-            table = table.setdefault(next((k for k in table if k.lower() == section), section), {})
-            if not isinstance(table, dict):
-                raise ConfigError(f"{variable} treats {section} as a table, which it is not")
-        is_structure = value.startswith(('["', "{")) and key not in ("username", "password", "token")
-        try:
-            table[key] = json.loads(value) if is_structure else value
-        except ValueError:
-            raise ConfigError(f"{variable} starts like JSON, but is not") from None

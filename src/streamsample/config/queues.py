@@ -12,27 +12,34 @@ MAX_ROUND_ITEMS = 10_000
 
 
 class Queue(Section):
+    """`[tasks.NAME.queue]`: how many events are picked for annotators, and what annotators see of them."""
+
     budget: Rate
-    round: Period | None = None
-    flag_below: Share | None = None
-    flag_cap: Rate | None = None
+    round: Period | None = None  # how often items are picked
+    flag_below: Share | None = None  # an event with less confidence is queued at once, outside the rounds
+    flag_cap: Rate | None = None  # the most items that `flag_below` may add
     expire: Period = 7 * DAY
     goal: Literal["train", "measure", "both"] = "both"
-    overlap: Annotated[int, Field(ge=1, le=100)] = 1
-    lease: Period = 10 * MINUTE
+    overlap: Annotated[int, Field(ge=1, le=100)] = 1  # annotators per item
+    lease: Period = 10 * MINUTE  # how long an inactive annotator keeps an item
     instructions: str = ""
     show: Fields = []
     images: Fields = []
     mask: Fields = []
 
     @model_validator(mode="after")
-    def _round_fits_budget(self) -> Self:
-        if self.round and not 1 <= (items := self.round * self.budget.items / self.budget.period) <= MAX_ROUND_ITEMS:
+    def _check_round_size(self) -> Self:
+        if not self.round:
+            return self
+        items = self.round * self.budget.items / self.budget.period
+        if not 1 <= items <= MAX_ROUND_ITEMS:
             problem = f"gives {items:.3g} items a round; it should give from 1 to {MAX_ROUND_ITEMS:,}"
             raise SettingError("round", problem, span(self.round))
         return self
 
-    def refuse_masking(self, used: list[str], key: str) -> None:
+    def refuse_masking(self, needed_fields: list[str], key: str) -> None:
+        """Raises a SettingError if `mask` hides any of these fields. `key` is this section's key in the config."""
         for masked in self.mask:
-            if needed := next((field for field in used if is_within(field, masked)), None):
-                raise SettingError(f"{key}.mask", f'hides "{needed}", which annotators are given', masked)
+            for field in needed_fields:
+                if is_within(field, masked):
+                    raise SettingError(f"{key}.mask", f'hides "{field}", which annotators are given', masked)

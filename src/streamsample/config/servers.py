@@ -11,21 +11,27 @@ from streamsample.core.times import MINUTE, SECOND
 
 
 def revealed(secret: SecretStr | None) -> str | None:
+    """Returns the text of an optional secret."""
     return secret.get_secret_value() if secret else None
 
 
 def _check_url(url: SecretStr, schemes: tuple[str, ...]) -> None:
+    """Raises a SettingError, which never quotes the URL, unless it is well formed and has one of the schemes."""
     try:
         parts = urlsplit(url.get_secret_value())
-        is_sound = parts.scheme in schemes and parts.port != 0 and "@" not in parts.path + parts.query + parts.fragment
-    except ValueError:  # whose message would quote a part of the password
-        is_sound = False
-    if not is_sound:
+        # An unescaped "/", "?" or "#" in a password ends the host early, and leaves the "@" after it.
+        has_stray_at_sign = "@" in parts.path + parts.query + parts.fragment
+        is_valid = parts.scheme in schemes and parts.port != 0 and not has_stray_at_sign
+    except ValueError:  # its message would quote a part of the password
+        is_valid = False
+    if not is_valid:
         kinds = " or ".join(f"{scheme}://" for scheme in schemes)
         raise SettingError("url", f"should be a {kinds} URL; give a password with special characters as password")
 
 
 class Server(Section):
+    """The credentials that `[kafka]`, `[redis]` and `[registry]` all take."""
+
     username: str | None = None
     password: SecretStr | None = None
     ca_file: str | None = None
@@ -33,15 +39,20 @@ class Server(Section):
     key_file: str | None = None
 
     def tls_files(self) -> dict[str, str]:
-        return {key: path for key in ("ca_file", "cert_file", "key_file") if (path := getattr(self, key))}
+        """Returns the certificate and key files that are set, by setting."""
+        files = {"ca_file": self.ca_file, "cert_file": self.cert_file, "key_file": self.key_file}
+        return {key: path for key, path in files.items() if path}
 
     def secrets(self) -> list[str]:
+        """Returns the passwords. One within the URL is given both as written and unescaped."""
         url = revealed(getattr(self, "url", None))
         in_url = (url and urlsplit(url).password) or ""
         return [secret for secret in (revealed(self.password), in_url, unquote(in_url)) if secret]
 
 
 class Kafka(Server):
+    """`[kafka]`: the brokers, and the client library that talks to them."""
+
     bootstrap: str
     client: Literal["kafka-python", "confluent"] = "kafka-python"
     session_timeout: Period = 30 * SECOND
@@ -49,7 +60,7 @@ class Kafka(Server):
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
 
     @model_validator(mode="after")
-    def _security_fits(self) -> Self:
+    def _check_security(self) -> Self:
         protocol = self.security_protocol
         if "@" in self.bootstrap:
             raise SettingError("bootstrap", "should be host:port; credentials go in username and password")
@@ -63,11 +74,13 @@ class Kafka(Server):
 
 
 class Redis(Server):
+    """`[redis]`: the server that holds the state. Without a `url`, streamsample starts a private one."""
+
     url: SecretStr | None = None
     shards: Annotated[int, Field(ge=1, le=1024)] = 1
 
     @model_validator(mode="after")
-    def _url_fits(self) -> Self:
+    def _validate_url(self) -> Self:
         if self.url:
             _check_url(self.url, ("rediss",) if self.tls_files() else ("redis", "rediss", "unix"))
         elif self.password or self.tls_files():
@@ -76,25 +89,29 @@ class Redis(Server):
 
 
 class Registry(Server):
+    """`[registry]`: a schema registry with Confluent's REST API."""
+
     url: SecretStr
 
     @model_validator(mode="after")
-    def _url_fits(self) -> Self:
+    def _validate_url(self) -> Self:
         _check_url(self.url, ("https",) if self.tls_files() else ("http", "https"))
         return self
 
 
 class LabelStudio(Section):
+    """`[label_studio]`: the server that queue items are sent to, and annotations are fetched from."""
+
     url: SecretStr
     token: SecretStr
     ca_file: str | None = None
     projects: dict[Name, int] = {}
-    backlog: Annotated[int, Field(ge=1, le=1000)] = 50
+    backlog: Annotated[int, Field(ge=1, le=1000)] = 50  # how many unanswered items to keep there
     poll: Period = 10 * SECOND
-    prefill: bool = False
+    prefill: bool = False  # whether to send the model's guess with each item
 
     @model_validator(mode="after")
-    def _url_fits(self) -> Self:
+    def _validate_url(self) -> Self:
         _check_url(self.url, ("https",) if self.ca_file else ("http", "https"))
         return self
 
@@ -111,28 +128,33 @@ class Address(NamedTuple):
 
 
 def read_address(value: object) -> Address:
-    found = re.fullmatch(r"(?:([\w.-]+)|\[([\da-fA-F:]+)\]):(\d{1,5})", str(value))
-    if not found or int(found[3]) >= 2**16:
+    """Parses "host:port", where an IPv6 host is in brackets. Raises ValueError."""
+    match = re.fullmatch(r"(?:(?P<host>[\w.-]+)|\[(?P<ipv6>[\da-fA-F:]+)\]):(?P<port>\d{1,5})", str(value))
+    if not match or int(match["port"]) >= 2**16:
         raise ValueError('should be host:port, such as "127.0.0.1:8700"')
-    return Address(found[1] or found[2], int(found[3]))
+    return Address(match["host"] or match["ipv6"], int(match["port"]))
 
 
 Listen = Annotated[Address, BeforeValidator(read_address)]
 
 
 class Monitoring(Section):
+    """`[monitoring]`: a worker's metrics, health check and logs."""
+
     listen: Listen | None = None
     stall_after: Period = 2 * MINUTE
     log_format: Literal["text", "json"] = "text"
 
 
 class Serve(Section):
+    """`[serve]`: the address of the HTTP API and the pages, and who may use them."""
+
     listen: Listen = Address("127.0.0.1", 8700)
     tokens: dict[Name, SecretStr] = {}
     annotator_tokens: dict[Name, SecretStr] = {}
 
     @model_validator(mode="after")
-    def _tokens_are_sound(self) -> Self:
+    def _check_tokens(self) -> Self:
         for key in ("tokens", "annotator_tokens"):
             for name, token in getattr(self, key).items():
                 if not re.fullmatch(r"[!-~]{16,}", token.get_secret_value()):

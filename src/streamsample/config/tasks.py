@@ -13,26 +13,37 @@ from streamsample.core.labels import LabelReader
 from streamsample.core.values import Label
 from streamsample.errors import RecordError
 
+_STRATEGIES_FOR_CLASSES = ("default", "margin", "least_confidence", "entropy", "committee", "random")
+_STRATEGIES_FOR_NUMBERS = ("default", "spread", "random")
+
 
 class Task(Section):
+    """`[tasks.NAME]`: one thing that production predicts, with its sources of labels and its online model."""
+
     classes: Annotated[list[AnyLabel], Field(min_length=2, max_length=1000)] | None = None
     numeric: bool = False
     positive: AnyLabel | None = None
     where: Where = {}
+
+    # The fields with production's output: `score`, or `probabilities`, or `prediction` and perhaps `confidence`.
     score: str | None = None
     threshold: Annotated[float, Field(gt=0, lt=1)] = 0.5
     probabilities: str | None = None
     prediction: str | None = None
     confidence: str | None = None
+
+    # The online model, and the active-learning strategy that scores events for the queue.
     model: str = "default"
     strategy: str = "default"
-    sharpness: Annotated[float, Field(gt=0, le=20)] | None = None
+    sharpness: Annotated[float, Field(gt=0, le=20)] | None = None  # an event's weight is its score to this power
     balanced: bool = False
     loss: Literal["log", "focal"] = "log"
     costs: dict[str, dict[str, Annotated[float, Field(ge=0, le=1e12)]]] = {}
     warm_start: Path | None = None
     warm_label: str = "label"
-    exclude: Fields = []
+
+    # The sources of labels.
+    exclude: Fields = []  # annotators, functions and other sources whose labels are left out
     functions: dict[Name, Function] = {}
     feedback: Feedback | None = None
     queue: Queue | None = None
@@ -43,39 +54,46 @@ class Task(Section):
 
     @property
     def positive_index(self) -> int:
-        """Of two classes the second, unless `positive` names the first."""
+        """The index of the positive class in `classes`. Without `positive`, it is the second class."""
         return 1 if self.positive is None or not self.classes else self.classes.index(self.positive)
 
     @property
     def has_production_scores(self) -> bool:
+        """Whether events say how sure production was, and not just what it predicted."""
         return bool(self.score or self.probabilities or self.confidence)
 
     def production_fields(self) -> list[str]:
+        """Returns the fields that hold production's output."""
         return [field for field in (self.score, self.probabilities, self.prediction, self.confidence) if field]
 
     def fields(self) -> list[str]:
-        """The fields of events that the task reads."""
-        voted_on = [own.field for own in self.functions.values() if own.field]
-        return [
-            *self.where,
-            *voted_on,
-            *self.production_fields(),
-            *(self.feedback.event_fields() if self.feedback else []),
-        ]
+        """Returns the fields that the task reads from events, apart from the features."""
+        fields = list(self.where)
+        fields += [function.field for function in self.functions.values() if function.field]
+        fields += self.production_fields()
+        if self.feedback:
+            fields += self.feedback.event_fields()
+        return fields
 
     def cost_matrix(self) -> list[list[float]] | None:
-        """A row per true class and a column per predicted one. A mistake that `costs` leaves out costs 1."""
-        if not self.costs or not (classes := self.classes):
+        """Returns `costs` with a row per true class and a column per predicted class, or None if it is not set.
+
+        A mistake that `costs` leaves out costs 1.
+        """
+        classes = self.classes
+        if not self.costs or not classes:
             return None
-        matrix = [[float(true != said) for said in classes] for true in classes]
-        for true, row in self.costs.items():
-            for said, cost in row.items():
-                at, column = (classes.index(self._as_label("costs", name)) for name in (true, said))
-                matrix[at][column] = cost
+        matrix = [[0.0 if actual == predicted else 1.0 for predicted in classes] for actual in classes]
+        for actual, costs in self.costs.items():
+            for predicted, cost in costs.items():
+                row = classes.index(self._as_label("costs", actual))
+                column = classes.index(self._as_label("costs", predicted))
+                matrix[row][column] = cost
         return matrix
 
     @model_validator(mode="after")
-    def _options_fit(self) -> Self:
+    def _check_options(self) -> Self:
+        """Checks the settings against each other, and replaces each label in them with the class that it spells."""
         if self.numeric == bool(self.classes):
             raise SettingError("classes", "or numeric = true is required, but not both")
         try:
@@ -93,15 +111,16 @@ class Task(Section):
         return self
 
     def _as_label(self, key: str, value: Label) -> Label:
+        """Returns the class or number that a setting's value spells, or raises a SettingError for `key`."""
         try:
             return LabelReader(self.classes)(value)
         except RecordError as error:
             raise SettingError(key, str(error), value) from None
 
     def _check_scores(self) -> None:
-        given = [key for key in ("score", "probabilities", "prediction") if getattr(self, key)]
-        if len(given) > 1:
-            raise SettingError(given[1], f"cannot go with {given[0]}; choose one", getattr(self, given[1]))
+        keys = [key for key in ("score", "probabilities", "prediction") if getattr(self, key)]
+        if len(keys) > 1:
+            raise SettingError(keys[1], f"cannot go with {keys[0]}; choose one", getattr(self, keys[1]))
         if self.score and not self.is_binary:
             raise SettingError("score", "needs two classes; use probabilities or prediction", self.score)
         if self.score and self.positive is None:
@@ -118,8 +137,8 @@ class Task(Section):
             raise SettingError(
                 "model", 'should be "default", "production" or "module:name" of a river estimator', self.model
             )
-        own = ["spread"] if self.numeric else ["margin", "least_confidence", "entropy", "committee"]
-        if self.strategy not in (known := ["default", *own, "random"]) and ":" not in self.strategy:
+        known = _STRATEGIES_FOR_NUMBERS if self.numeric else _STRATEGIES_FOR_CLASSES
+        if self.strategy not in known and ":" not in self.strategy:
             kind = "numbers" if self.numeric else "classes"
             problem = f'is not a strategy for a stream of {kind}; {choices(self.strategy, known)}, or "module:name"'
             raise SettingError("strategy", problem, self.strategy)
@@ -128,7 +147,7 @@ class Task(Section):
                 raise SettingError(key, "needs classes")
         if self.loss != "log" and self.model != "default":
             raise SettingError("loss", "applies to the default model only", self.loss)
-        self.cost_matrix()
+        self.cost_matrix()  # raises if `costs` names an unknown class
         for name, function in self.functions.items():
             for label in function.labels():
                 self._as_label(f"functions.{name}.label", label)

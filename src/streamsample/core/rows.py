@@ -9,20 +9,40 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 
 from streamsample.core.values import Label
 
+# The parts of the output. Each is a topic or a set of files.
 Channel = Literal["labelled", "queue", "samples", "unmatched", "dead", "journal"]
 
-FEEDBACK, ANSWER, FUNCTION = "feedback", "answer", "function"
+# Where a label came from.
+FEEDBACK = "feedback"
+ANSWER = "answer"
+FUNCTION = "function"
+
 # The columns of a training set that are never features.
-SOURCE, SPLIT, WEIGHT, PHASE = "source", "split", "sample_weight", "training_phase"
+SOURCE = "source"
+SPLIT = "split"
+WEIGHT = "sample_weight"
+PHASE = "training_phase"
 BOOKKEEPING = (SOURCE, SPLIT, WEIGHT, PHASE, "label_probability")
-TRAIN, VALIDATION, TEST = SPLITS = "train", "validation", "test"
-OBSERVED, LATE, DEFAULTED, WITHDRAWN = "observed", "late", "defaulted", "withdrawn"
-UNKNOWN = "unknown"  # the window closed empty, and the task has no default; such an event has no row
+
+# The values of the split column.
+TRAIN = "train"
+VALIDATION = "validation"
+TEST = "test"
+SPLITS = (TRAIN, VALIDATION, TEST)
+
+# The states of a labelled event.
+OBSERVED = "observed"  # its label came within the window
+LATE = "late"  # its label came after the window
+DEFAULTED = "defaulted"  # the window closed without a label, so it has the task's default
+WITHDRAWN = "withdrawn"  # an earlier row for it no longer holds
+UNKNOWN = "unknown"  # the window closed without a label, and the task has no default; such an event has no row
 
 
 class Vote(Struct, frozen=True, gc=False, omit_defaults=True):
-    """What one annotator did with an item. A correction stands over every other annotator's answer.
-    An audit may reopen the item, to have it asked again."""
+    """What one annotator did with a queue item.
+
+    A correction overrides every other annotator's answer. An audit may reopen the item, so that it is asked again.
+    """
 
     action: Literal["answer", "correct", "skip", "undo", "reopen"]
     label: Label | None
@@ -33,6 +53,8 @@ class Vote(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class SampleRow(Struct, kw_only=True, gc=False):
+    """An event in a sample, with the probability that it had of being included."""
+
     id: str
     time: str
     sample: str
@@ -54,6 +76,8 @@ class SampleRow(Struct, kw_only=True, gc=False):
 
 
 class QueueRow(Struct, kw_only=True, gc=False):
+    """An event that was picked for labelling, with what the model made of it at the time."""
+
     id: str
     time: str
     task: str
@@ -68,6 +92,8 @@ class QueueRow(Struct, kw_only=True, gc=False):
 
 
 class LabelledRow(Struct, kw_only=True, gc=False):
+    """An event with its label. When the label changes, a new row with a higher `revision` replaces this one."""
+
     id: str
     time: str
     task: str
@@ -89,6 +115,8 @@ class LabelledRow(Struct, kw_only=True, gc=False):
 
 
 class UnmatchedRow(Struct, gc=False):
+    """A label for which the join found no event."""
+
     id: str
     task: str
     label: Label | None
@@ -97,6 +125,8 @@ class UnmatchedRow(Struct, gc=False):
 
 
 class DeadLetter(Struct, gc=False):
+    """A record that could not be used, with the reason."""
+
     id: str
     source: str
     partition: int
@@ -104,36 +134,33 @@ class DeadLetter(Struct, gc=False):
     arrival: str
     reason: str
     record: Any = None  # as text; a user who mends it may also give an object
-    record_base64: bytes | UnsetType = UNSET  # instead, where it is not text
+    record_base64: bytes | UnsetType = UNSET  # in place of `record`, if the bytes are not UTF-8
 
 
 def lines(rows: Iterable[Struct]) -> bytes:
+    """Encodes rows as JSON Lines."""
     return msgspec.json.Encoder().encode_lines(rows)
 
 
-def decoded(written: Iterable[bytes], kind: Any) -> Iterator[Any]:
-    """Passes over what others have written to the same place."""
-    decode, foreign = msgspec.json.Decoder(kind).decode, 0
-    for line in written:
+def decoded(json_rows: Iterable[bytes], row_type: Any) -> Iterator[Any]:
+    """Decodes rows that were read back from the output.
+
+    A record that is not a `row_type` is skipped with a warning, since others may write to the same topic or file.
+    """
+    decode = msgspec.json.Decoder(row_type).decode
+    skipped = 0
+    for json_row in json_rows:
         try:
-            yield decode(line)
+            yield decode(json_row)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            foreign += 1
-    if foreign:
-        logging.getLogger(__name__).warning("passed over %d records in the output that are not streamsample's", foreign)
+            skipped += 1
+    if skipped:
+        logging.getLogger(__name__).warning("passed over %d records in the output that are not streamsample's", skipped)
 
 
 def as_dicts(rows: Iterable[Struct]) -> list[dict[str, Any]]:
+    """Converts rows to the dicts that a reader of their JSON would get."""
     return msgspec.json.Decoder(dict).decode_lines(lines(rows))
-
-
-def _supersedes(row: LabelledRow | SampleRow, other: LabelledRow | SampleRow) -> bool:
-    """Which of two rows with one id and source stands, whatever order they were written in."""
-    records = (row.time, bytes(row.event)), (other.time, bytes(other.event))
-    if records[0] != records[1] and row.source != ANSWER:
-        return records[0] < records[1]
-    ours, theirs = ((r.revision or 0, r.state == WITHDRAWN, r.probability or 0) for r in (row, other))
-    return ours > theirs
 
 
 Row = TypeVar("Row", LabelledRow, SampleRow)
@@ -141,14 +168,29 @@ Key = TypeVar("Key")
 
 
 def keep_latest(latest: dict[Key, Row], key: Key, row: Row) -> None:
+    """Stores the row under the key, unless the row that is already there takes precedence."""
     if key not in latest or _supersedes(row, latest[key]):
         latest[key] = row
 
 
+def _supersedes(row: Row, other: Row) -> bool:
+    """Returns whether `row` replaces another with the same id and source, whatever order they were written in."""
+    event = (row.time, bytes(row.event))
+    other_event = (other.time, bytes(other.event))
+    if event != other_event and row.source != ANSWER:
+        return event < other_event  # two different events share the id, and the earlier one counts
+    return _precedence(row) > _precedence(other)
+
+
+def _precedence(row: Row) -> tuple[int, bool, float]:
+    return row.revision or 0, row.state == WITHDRAWN, row.probability or 0
+
+
 def withdrawn(row: Row) -> Row:
-    """Takes back a row that has been written."""
+    """Returns the row that retracts one that has already been written."""
     return msgspec.structs.replace(row, state=WITHDRAWN, label=None)
 
 
 def in_time_order(rows: Iterable[Row]) -> list[Row]:
+    """Returns the rows sorted by event time, and then by id."""
     return sorted(rows, key=lambda row: (row.time, row.id))

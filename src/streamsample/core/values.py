@@ -1,4 +1,7 @@
-"""One spelling for values that producers write in several ways."""
+"""Small helpers for JSON values and for columns of them, and the type aliases that every package uses.
+
+Producers write one value in several ways, such as 603, 603.0 and "603". The conversions here make those equal.
+"""
 
 import json
 import math
@@ -19,14 +22,18 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Hashes = NDArray[np.uint64]
-Record = dict[str, Any]
+Record = dict[str, Any]  # a parsed JSON object
 Label = bool | int | float | str
 
+# The types that a column of numbers may hold. None is a missing number.
 NUMERIC_TYPES = frozenset({int, float, bool, type(None), np.float64, np.float32, np.int64, np.int32, np.bool_})
+_MAX_MESSAGE_CHARS = 80
+
+# Single values
 
 
 def loads(value: bytes | msgspec.Raw) -> Any:
-    """Parse JSON, with the NaN and Infinity that Python's own encoder writes."""
+    """Parses JSON. It also accepts the NaN and Infinity that Python's own encoder writes."""
     try:
         return msgspec.json.decode(value)
     except msgspec.DecodeError:
@@ -34,8 +41,12 @@ def loads(value: bytes | msgspec.Raw) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """A NumPy or pandas value as Python's own. Their missing times and pandas' NA become None."""
-    if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "mM":  # tolist gives nanoseconds as integers
+    """Converts a NumPy or pandas value to a built-in type, for use as msgspec's `enc_hook`.
+
+    NaT and pandas' NA become None. A value of any other library raises RecordError.
+    """
+    if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "mM":
+        # Times and durations go through microseconds, because `tolist` turns nanoseconds into bare integers.
         return value.astype(f"{value.dtype.kind}8[us]").tolist()
     if hasattr(value, "tolist"):
         return value.tolist()
@@ -48,13 +59,11 @@ def plain(value: Any) -> Any:
     raise RecordError(f"a value of the type {type(value).__name__} cannot be written as JSON")
 
 
-def as_list(values: Iterable[T]) -> list[T]:
-    """The elements of any collection. Those of a pandas frame are its rows, as dicts."""
-    return values.to_dict("records") if hasattr(values, "columns") else list(values)  # type: ignore[attr-defined]
-
-
 def text(value: object) -> str | None:
-    """The value as a string, so that 603, 603.0 and "603" are one."""
+    """Returns the canonical string of a value, by which ids, strata and filters are compared.
+
+    603, 603.0 and "603" all give "603". None stays None, and anything else becomes JSON with sorted keys.
+    """
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, float) and value.is_integer():
@@ -64,7 +73,43 @@ def text(value: object) -> str | None:
     return msgspec.json.encode(value, order="sorted", enc_hook=plain).decode()
 
 
+def number(value: Any) -> float:
+    """Returns the value as a finite float, or NaN if it is not one. A numeric string counts as a number."""
+    try:
+        result = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+    return result if math.isfinite(result) else math.nan
+
+
+def finite(value: float) -> float | None:
+    """Returns a built-in float that JSON can hold, or None for NaN and infinity."""
+    return float(value) if math.isfinite(value) else None
+
+
+def is_blank(value: object) -> bool:
+    """Returns whether the value is None, or a string of nothing but white space."""
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def shown(value: object) -> str:
+    """Formats a value for an error message: as JSON, cut to 80 characters."""
+    as_json = msgspec.json.encode(value, enc_hook=str).decode()
+    if len(as_json) <= _MAX_MESSAGE_CHARS:
+        return as_json
+    return as_json[: _MAX_MESSAGE_CHARS - 3] + "..."
+
+
+# Columns
+
+
+def as_list(values: Iterable[T]) -> list[T]:
+    """Returns the elements of any collection. Those of a pandas frame are its rows, as dicts."""
+    return values.to_dict("records") if hasattr(values, "columns") else list(values)  # type: ignore[attr-defined]
+
+
 def texts(column: list[Any]) -> list[str | None]:
+    """Returns the canonical string of each value. A column of strings is returned as it is, not copied."""
     types = set(map(type, column))
     if types == {str}:
         return column
@@ -73,16 +118,8 @@ def texts(column: list[Any]) -> list[str | None]:
     return list(map(str if types == {int} else text, column))
 
 
-def number(value: Any) -> float:
-    """The value as a finite float, or NaN."""
-    try:
-        result = float(value)
-    except (TypeError, ValueError, OverflowError):
-        return math.nan
-    return result if math.isfinite(result) else math.nan
-
-
 def numbers(column: Sequence[Any]) -> Floats:
+    """Returns the column as an array of floats, with NaN for each value that is not a finite number."""
     try:
         result = np.fromiter(column, np.float64, len(column))
     except (TypeError, ValueError, OverflowError):
@@ -91,11 +128,17 @@ def numbers(column: Sequence[Any]) -> Floats:
     return result
 
 
+def digests(ids: Sequence[str]) -> Hashes:
+    """Returns the 64-bit XXH3 hash of each id. Stored state depends on it, so it must never change."""
+    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids))
+
+
 class Lazy(Sequence[T]):
-    """A column whose values are made only for the few rows that need them."""
+    """A column that computes a value only when its row is read, for when few rows will be. Nothing is cached."""
 
     def __init__(self, length: int, make: Callable[[int], T]) -> None:
-        self._rows, self._make = range(length), make
+        self._rows = range(length)
+        self._make = make
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -105,55 +148,45 @@ class Lazy(Sequence[T]):
 
 
 def pages(values: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Yields the values in lists of `size`. The last list may be shorter."""
     remaining = iter(values)
     while page := list(islice(remaining, size)):
         yield page
 
 
 def picked(column: Sequence[T], rows: Ints) -> Sequence[T]:
+    """Returns the values at these row numbers, like `numpy.take`. All rows in order give the column itself."""
     if len(rows) == len(column) and (rows[1:] > rows[:-1]).all():
         return column
     return [column[row] for row in rows.tolist()]
 
 
 def coded(values: Sequence[T]) -> tuple[list[T], Ints]:
-    """The distinct values, and each one's place among them."""
-    codes: dict[T, int] = defaultdict(count().__next__)
-    places = np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
-    return list(codes), places
+    """Returns the distinct values in order of first appearance, and each value's index among them.
+
+    It is like `pandas.factorize`: ["b", "a", "b"] gives ["b", "a"] and [0, 1, 0].
+    """
+    index_of: dict[T, int] = defaultdict(count().__next__)
+    indexes = np.fromiter(map(index_of.__getitem__, values), np.int64, len(values))
+    return list(index_of), indexes
 
 
 def grouped(values: Ints) -> tuple[list[int], Ints]:
-    """As `coded`, and in order. It is quick where values come in runs, as the windows of a stream do."""
-    found = np.unique(values[run_starts(values)])
-    return found.tolist(), np.searchsorted(found, values)
+    """Returns the distinct integers in ascending order, and each value's index among them.
+
+    It is faster than `numpy.unique` where equal values come in runs, as the windows of a stream do.
+    """
+    distinct = np.unique(values[run_starts(values)])
+    return distinct.tolist(), np.searchsorted(distinct, values)
 
 
 def run_starts(values: NDArray[Any]) -> Mask:
+    """Returns which values start a run of equal ones: the first, and each that differs from the one before it."""
     starts = np.ones(len(values), np.bool_)
     starts[1:] = values[1:] != values[:-1]
     return starts
 
 
 def ranges(stops: Ints, lengths: Ints) -> Ints:
-    """The numbers in each of several ranges, end to end."""
+    """Concatenates `range(stop - length, stop)` for each pair: stops [3, 9] and lengths [2, 1] give [1, 2, 8]."""
     return np.asarray(np.repeat(stops - lengths.cumsum(), lengths) + np.arange(lengths.sum()))
-
-
-def digests(ids: Sequence[str]) -> Hashes:
-    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids))
-
-
-def finite(value: float) -> float | None:
-    """A plain float for JSON, with None for what is not a number."""
-    return float(value) if math.isfinite(value) else None
-
-
-def is_blank(value: object) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
-
-
-def shown(value: object) -> str:
-    """The value as it appears in a message: JSON, cut short."""
-    spelled = msgspec.json.encode(value, enc_hook=str).decode()
-    return spelled if len(spelled) <= 80 else spelled[:77] + "..."

@@ -1,9 +1,9 @@
-"""Turns chunks into a batch, and accounts for every record that does not get there."""
+"""Turns chunks of raw records into a batch, and counts every record under exactly one outcome."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 import msgspec
 import numpy as np
@@ -13,247 +13,238 @@ from streamsample.core import fields, times
 from streamsample.core.batch import MAX_ID_LENGTH, Batch, Chunk, ChunkGroup, compound
 from streamsample.core.offsets import broker_offset
 from streamsample.core.rows import DeadLetter
-from streamsample.core.values import Ints, Mask, Record, is_blank, shown
-from streamsample.decoding.outcomes import ACCEPTED, DEAD, FILTERED, OUTCOMES, TOMBSTONE, DecodingState
-from streamsample.decoding.parsing import MAX_BYTES, BatchParser, is_framed, parse, parse_or_empty
+from streamsample.core.values import Ints, Mask, Record
+from streamsample.decoding.event_time import NO_TIME, EventTimeReader
+from streamsample.decoding.outcomes import ACCEPTED, DEAD, FILTERED, TOMBSTONE, DecodingState
+from streamsample.decoding.parsing import MAX_BYTES, BatchParser, is_framed, parse
+from streamsample.decoding.rewriting import MAX_EXPLODED_BYTES, Rewriter
 from streamsample.errors import RecordError
 
-NO_TIME = np.iinfo(np.int64).min
-MAX_EXPLODED_BYTES = 16 * MAX_BYTES
-_BYTES_PER_EVENT = 1500  # so that a batch of tiny events is bounded too
-MAX_QUOTED_BYTES = 100_000
+__all__ = ["NO_TIME", "Decoded", "Decoder", "OversizedError"]
+
+MAX_QUOTED_BYTES = 100_000  # a dead letter leaves out a record that is larger
+_EVENT_OVERHEAD_BYTES = 1500  # counted on top of each event's payload, so that a batch of tiny events is bounded too
 
 
 @dataclass(frozen=True, slots=True)
 class Decoded:
-    batch: Batch
-    counts: Counter[str]
+    """The result of decoding some chunks."""
+
+    batch: Batch  # the accepted events or labels
+    counts: Counter[str]  # the number of records with each outcome
     dead: list[DeadLetter]
-    watermark_times: Ints  # per record: the time that it moves the clock to, or NO_TIME
-    first_labels: tuple[int, ...] | None = None  # of a batch of labels: their earliest distinct times
+    watermark_times: Ints  # per raw record: the time to which it advances the watermark, or NO_TIME
+    first_labels: tuple[int, ...] | None = None  # for a batch of labels: their earliest distinct times
 
 
 class OversizedError(Exception):
-    """A bundle explodes to more than one batch should hold."""
+    """The records explode into more events than one batch should hold. Only the first `fitting` records fit."""
 
     def __init__(self, fitting: int) -> None:
         self.fitting = fitting
 
 
 class Decoder:
-    """Decodes events. `used` names the fields that later steps will ask of the batch; None keeps them all."""
+    """Decodes the records of one source as events. `FeedbackDecoder` extends it to labels.
 
-    def __init__(self, name: str, reading: SourceSettings, used: Iterable[str] | None = None) -> None:
+    Args:
+        name: The source's key in the config, such as "events".
+        settings: The source's settings.
+        used_fields: The fields that later steps will read from the batch. Only those are parsed; None parses all.
+    """
+
+    def __init__(self, name: str, settings: SourceSettings, used_fields: Iterable[str] | None = None) -> None:
         self.name = name
-        self.settings = reading
-        self._day_first: bool | None = None
-        self.unframe: Callable[[bytes], bytes] | None = None  # with a schema registry
-        self.dropped: set[str] = set()  # the fields of `drop` that some record has had
-        self._spared = [f for f in reading.fields() if any(fields.is_within(f, gone) for gone in reading.drop)]
-        self._rewrites = bool(reading.drop or reading.explode)
-        features = (reading.features, reading.categorical) if isinstance(reading, Events) else ()
-        self._parser = BatchParser(None if used is None or self._rewrites else {*used, *reading.fields()}, *features)
+        self.settings = settings
+        self.unframe: Callable[[bytes], bytes] | None = None  # with a schema registry: turns a record into JSON
+        self._time_reader = EventTimeReader(settings)
+        self._rewriter = Rewriter(settings)
+        self._rewrites_records = bool(settings.drop or settings.explode)
+
+        # A record that is rewritten must be parsed whole, since its payload is encoded again.
+        parsed_fields = None if used_fields is None or self._rewrites_records else {*used_fields, *settings.fields()}
+        if isinstance(settings, Events):
+            self._parser = BatchParser(parsed_fields, settings.features, settings.categorical)
+        else:
+            self._parser = BatchParser(parsed_fields)
+
+    @property
+    def dropped(self) -> set[str]:
+        """The fields of `drop` that some record has had."""
+        return self._rewriter.dropped
 
     def detect_day_order(self, rows: Iterable[bytes]) -> None:
-        """A file's own dates may show whether 03/04 puts the day first."""
-        if (field := self.settings.time) and self._day_first is None and not self.settings.time_format:
-            self._day_first = times.find_day_order(fields.lookup(parse_or_empty(row), field) for row in rows)
+        """Learns from a file's rows whether a date such as 03/04/2024 puts the day first."""
+        self._time_reader.detect_day_order(rows)
+
+    def decode(self, *chunks: Chunk, bounded: bool = False) -> Decoded:
+        """Decodes chunks of one stream into one batch. A bad record becomes a dead letter, and raises nothing.
+
+        With `bounded`, it raises OversizedError rather than let `explode` make a batch of any size.
+        """
+        # 1. Parse the records into events, with `drop` and `explode` applied.
+        state = self._parse(ChunkGroup(chunks), bounded)
+
+        # 2. Apply `where`. An event that it filters out needs no valid label, time or id.
+        wanted = fields.matching(state.events, self.settings.where)
+        state.mark(~wanted, FILTERED)
+
+        # 3. Read the labels, times and ids, and reject the records that have a bad one.
+        wanted = self._read_labels(state, wanted)
+        event_times, time_problems = self._time_reader.event_times(state)
+        for event, reason in time_problems.items():
+            if wanted[event]:
+                state.reject(event, reason)
+        ids = self._read_ids(state, wanted)
+
+        # 4. Keep the wanted events of the records that were not rejected.
+        state.mark(wanted, ACCEPTED)
+        state.outcomes[list(state.dead_reasons)] = DEAD
+        batch = Batch(ids, event_times, state.label_records or state.events, state.payloads)
+        batch = batch.keep(wanted & (state.outcomes[state.record_of_event] == ACCEPTED))
+        return Decoded(
+            batch,
+            state.counts(),
+            [self._dead_letter(state.raw, index, reason) for index, reason in sorted(state.dead_reasons.items())],
+            self._time_reader.watermark_times(state, event_times),
+            self._first_label_times(batch),
+        )
 
     def decode_in_parts(self, chunk: Chunk) -> Iterator[Decoded]:
-        """So that memory is bounded, however far the records explode."""
-        start, size = chunk.start, len(chunk.values)
+        """Decodes a chunk into as many batches as it takes to bound their size, however far its records explode."""
+        start = chunk.start
+        part_size = len(chunk.values)
         while start < chunk.stop:
-            part = chunk.between(start, chunk.stop).first(size)
+            part = chunk.between(start, chunk.stop).first(part_size)
             try:
                 yield self.decode(part, bounded=True)
                 start = part.stop
             except OversizedError as error:
-                size = error.fitting
-
-    def decode(self, *chunks: Chunk, bounded: bool = False) -> Decoded:
-        draft = self._parse(bundle := ChunkGroup(chunks), bounded)
-        wanted = fields.matching(draft.records, self.settings.where)
-        draft.note(~wanted, FILTERED)
-        moments, faults = self._times(draft)
-        wanted = self._interpret(draft, wanted)
-        for event, reason in faults.items():
-            if wanted[event]:
-                draft.reject(event, reason)
-        ids = self._ids(draft, wanted)
-        draft.note(wanted, ACCEPTED)
-        draft.outcomes[list(draft.reasons)] = DEAD
-
-        watermark_times = np.full(len(bundle.values), NO_TIME)
-        np.maximum.at(watermark_times, draft.origins, moments)
-        watermark_times[list(draft.reasons)] = NO_TIME
-        batch = Batch(ids, moments, draft.meanings or draft.records, draft.payloads)
-        batch = batch.keep(wanted & (draft.outcomes[draft.origins] == ACCEPTED))
-        tally = np.bincount(draft.outcomes, minlength=len(OUTCOMES)).tolist()
-        return Decoded(
-            batch,
-            +Counter(dict(zip(OUTCOMES, tally, strict=True))),
-            [self._dead_letter(bundle, index, reason) for index, reason in sorted(draft.reasons.items())],
-            self._capped(watermark_times, bundle),
-            self._first_labels(batch),
-        )
-
-    def _capped(self, watermark_times: Ints, bundle: ChunkGroup) -> Ints:
-        """No record counts as later than its arrival, so that a producer's fast clock closes no window.
-
-        A Kafka timestamp is the producer's to set. Where most lie well before the records' own times, they do not tell
-        the arrival, and the time of reading does.
-        """
-        is_ahead = (watermark_times > bundle.arrivals + self.settings.max_ahead)[watermark_times != NO_TIME]
-        arrivals = bundle.read_at if 2 * is_ahead.sum() > len(is_ahead) else bundle.arrivals
-        return watermark_times.clip(max=arrivals)
-
-    def _first_labels(self, batch: Batch) -> tuple[int, ...] | None:
-        """None, unless the source is one of labels."""
-        return None
-
-    def _interpret(self, draft: DecodingState, wanted: Mask) -> Mask:
-        """Which of the wanted events go on."""
-        return wanted
-
-    def _parse(self, bundle: ChunkGroup, bounded: bool) -> DecodingState:
-        draft = DecodingState(bundle)
-        values = cast(Sequence[bytes], self._unframed(draft) if self.unframe else bundle.values)
-        parsed = self._parser.parse(values)
-        if parsed is not None and not self.settings.explode:
-            draft.records = parsed
-            draft.payloads = list(map(msgspec.json.encode, self._scrub(parsed))) if self.settings.drop else values
-            return draft
-        records, payloads, origins, size = [], [], [], 0
-        for index, value in enumerate(values):
-            if bounded and size > MAX_EXPLODED_BYTES:
-                raise OversizedError(index)
-            if not value:
-                draft.outcomes[index] = TOMBSTONE
-                continue
-            try:
-                whole = (parsed[index], value) if parsed else parse(value)
-                for event, payload in self._rewrite(whole[0]) if self._rewrites else [whole]:
-                    records.append(event)
-                    payloads.append(payload)
-                    origins.append(index)
-                    size += len(payload) + _BYTES_PER_EVENT
-            except RecordError as error:
-                draft.reasons[index] = str(error)
-        draft.records, draft.payloads, draft.origins = records, payloads, np.array(origins, np.int64)
-        return draft
-
-    def _unframed(self, draft: DecodingState) -> list[bytes | None]:
-        values = list(draft.bundle.values)
-        for index, value in enumerate(values):
-            try:
-                values[index] = self._as_json(value) if value else None
-            except RecordError as error:
-                values[index], draft.reasons[index] = None, str(error)
-        return values
-
-    def _as_json(self, value: bytes) -> bytes:
-        return self.unframe(value) if self.unframe and is_framed(value) and len(value) <= MAX_BYTES else value
-
-    def _scrub(self, records: Sequence[Record]) -> Sequence[Record]:
-        """Feedback inherits the events' `drop`, so it may read a field from within what goes. That alone stays."""
-        spared = {field: fields.column(records, field) for field in self._spared}
-        self.dropped.update([field for field in self.settings.drop if fields.remove(records, field)])
-        for field, values in spared.items():
-            for record, value in zip(records, values, strict=True):
-                record.update({} if value is None else {field: value})
-        return records
-
-    def _rewrite(self, record: Record) -> list[tuple[Record, bytes]]:
-        self._scrub([record])
-        field = self.settings.explode
-        if not field or not self._may_be_wanted(record, field):
-            return [(record, msgspec.json.encode(record))]
-        found = fields.holder(record, field)
-        if not found or not isinstance(elements := found[0][found[1]], list):
-            raise RecordError(f'"{field}" is not a list, so it cannot be exploded')
-        payloads, size = [], 0
-        for element in elements:
-            found[0][found[1]] = element
-            payloads.append(msgspec.json.encode(record))
-            if (size := size + len(payloads[-1])) > MAX_EXPLODED_BYTES:
-                raise RecordError(f'exploding "{field}" gives more than {MAX_EXPLODED_BYTES:,} bytes')
-        return [(msgspec.json.decode(payload), payload) for payload in payloads]
-
-    def _may_be_wanted(self, record: Record, exploded: str) -> bool:
-        """Records of another kind on a shared topic need not have the list at all."""
-        outer = {f: values for f, values in self.settings.where.items() if not fields.is_within(f, exploded)}
-        return not outer or bool(fields.matching([record], outer)[0])
-
-    def _times(self, draft: DecodingState) -> tuple[Ints, dict[int, str]]:
-        """Each event's time, and what is wrong with those that have none."""
-        field, bundle = self.settings.time, draft.bundle
-        if field is None:
-            stamps = bundle.arrivals if bundle.rows is None else bundle.rows * times.SECOND
-            return stamps[draft.origins], {}
-        values = fields.column(draft.records, field)
-        moments, faults = self._instants(values)
-        read_at = bundle.read_at[draft.origins]
-        for event in np.flatnonzero(moments > read_at + self.settings.max_ahead).tolist():
-            ahead = times.span(int(moments[event] - read_at[event]))
-            faults[event] = f"is {ahead} ahead of the record's arrival, more than max_ahead allows"
-            moments[event] = NO_TIME
-        missing = f'the time field "{field}" is missing or empty'
-        return moments, {
-            event: missing if is_blank(values[event]) else f"{field} = {shown(values[event])} {fault}"
-            for event, fault in faults.items()
-        }
-
-    def _instants(self, values: list[Any]) -> tuple[Ints, dict[int, str]]:
-        time_format = self.settings.time_format
-        if not time_format and (quick := times.epoch_column(values)) is not None:
-            return quick, {}
-        moments, faults = [], {}
-        for event, value in enumerate(values):
-            moment = NO_TIME
-            if value is None:
-                faults[event] = "is missing"
-            else:
-                try:
-                    moment = times.instant(value, time_format, self._day_first)
-                except RecordError as error:
-                    faults[event] = str(error)
-            moments.append(moment)
-        return np.array(moments, np.int64), faults
-
-    def _ids(self, draft: DecodingState, wanted: Mask) -> list[str]:
-        names = self.settings.id
-        if not names:
-            ids = list(map(draft.bundle.default_ids().__getitem__, draft.origins.tolist()))
-            if not self.settings.explode:
-                return ids
-            return [f"{record}|{place}" for record, place in zip(ids, draft.places().tolist(), strict=True)]
-        found = compound(draft.records, names)
-        if not all(found) or max(map(len, cast(list[str], found)), default=0) > MAX_ID_LENGTH:
-            for event in np.flatnonzero(wanted).tolist():
-                if (spelled := found[event]) is None:
-                    absent = next(n for n in names if fields.lookup(draft.records[event], n) in (None, ""))
-                    draft.reject(event, f'the id field "{absent}" is missing or empty')
-                elif len(spelled) > MAX_ID_LENGTH:
-                    draft.reject(event, f"the id has {len(spelled):,} characters; the limit is {MAX_ID_LENGTH:,}")
-        return cast(list[str], found)
-
-    def _dead_letter(self, bundle: ChunkGroup, index: int, reason: str) -> DeadLetter:
-        partition, offset = bundle.places[index]
-        place, arrival = f"{self.name}:{partition}:{offset}", times.iso(bundle.arrivals.item(index))
-        letter = DeadLetter(place, self.name, partition, broker_offset(offset), arrival, reason)
-        return self.quote(letter, bundle.values[index])
+                part_size = error.fitting
 
     def quote(self, letter: DeadLetter, value: bytes | None) -> DeadLetter:
-        """The letter with as much of the record as may be kept."""
+        """Returns the dead letter with `value` as its record, less the dropped fields.
+
+        The record is left out if it is too large, or if it may hold a dropped field but cannot be parsed.
+        """
         letter = msgspec.structs.replace(letter, record=None, record_base64=msgspec.UNSET)
         if value and self.settings.drop:
             try:
-                value = msgspec.json.encode(self._scrub([parse(self._as_json(value))[0]])[0])
+                record, _ = parse(self._as_json(value))
             except RecordError:
-                value = None  # what cannot be parsed cannot be scrubbed
+                return letter
+            self._rewriter.drop_fields([record])
+            value = msgspec.json.encode(record)
         if value and len(value) <= MAX_QUOTED_BYTES:
             try:
                 letter.record = value.decode()
             except UnicodeDecodeError:
                 letter.record_base64 = value
         return letter
+
+    def _read_labels(self, state: DecodingState, wanted: Mask) -> Mask:
+        """A hook for `FeedbackDecoder`. Returns which events are still wanted."""
+        return wanted
+
+    def _first_label_times(self, batch: Batch) -> tuple[int, ...] | None:
+        """A hook for `FeedbackDecoder`. Returns the value of `Decoded.first_labels`."""
+        return None
+
+    def _parse(self, raw: ChunkGroup, bounded: bool) -> DecodingState:
+        state = DecodingState(raw)
+        values = cast(Sequence[bytes], self._unframe_all(state) if self.unframe else raw.values)
+        records = self._parser.parse(values)
+        if records is None or self.settings.explode:
+            self._parse_one_by_one(state, values, records, bounded)
+            return state
+
+        # The fast path: every record is sound, and is one event.
+        state.events = records
+        state.payloads = values
+        if self.settings.drop:
+            self._rewriter.drop_fields(records)
+            state.payloads = list(map(msgspec.json.encode, records))
+        return state
+
+    def _parse_one_by_one(
+        self, state: DecodingState, values: Sequence[bytes], records: Sequence[Record] | None, bounded: bool
+    ) -> None:
+        """Fills in the state's events on the slow path. `records` are the values, if they have been parsed already."""
+        events = []
+        payloads = []
+        record_of_event = []
+        total_bytes = 0
+        for index, value in enumerate(values):
+            if bounded and total_bytes > MAX_EXPLODED_BYTES:
+                raise OversizedError(index)
+            if not value:
+                state.outcomes[index] = TOMBSTONE
+                continue
+            try:
+                record, record_json = (records[index], value) if records else parse(value)
+                record_events = self._rewriter.rewrite(record) if self._rewrites_records else [(record, record_json)]
+            except RecordError as error:
+                state.dead_reasons[index] = str(error)
+                continue
+            for event, payload in record_events:
+                events.append(event)
+                payloads.append(payload)
+                record_of_event.append(index)
+                total_bytes += len(payload) + _EVENT_OVERHEAD_BYTES
+        state.events = events
+        state.payloads = payloads
+        state.record_of_event = np.array(record_of_event, np.int64)
+
+    def _unframe_all(self, state: DecodingState) -> list[bytes | None]:
+        """Returns each raw record as JSON. One that does not fit its schema is rejected, and gives None."""
+        values = list(state.raw.values)
+        for index, value in enumerate(values):
+            try:
+                values[index] = self._as_json(value) if value else None
+            except RecordError as error:
+                values[index] = None
+                state.dead_reasons[index] = str(error)
+        return values
+
+    def _as_json(self, value: bytes) -> bytes:
+        if self.unframe and is_framed(value) and len(value) <= MAX_BYTES:
+            return self.unframe(value)
+        return value
+
+    def _read_ids(self, state: DecodingState, wanted: Mask) -> list[str]:
+        """Returns each event's id, and rejects the wanted events whose id is missing or too long."""
+        id_fields = self.settings.id
+        if not id_fields:
+            return self._default_ids(state)
+        keys = compound(state.events, id_fields)
+        ids = cast(list[str], keys)  # the events that have None are either unwanted or rejected below
+        if all(ids) and max(map(len, ids), default=0) <= MAX_ID_LENGTH:
+            return ids
+        for event in np.flatnonzero(wanted).tolist():
+            key = keys[event]
+            if key is None:
+                absent = next(field for field in id_fields if fields.lookup(state.events[event], field) in (None, ""))
+                state.reject(event, f'the id field "{absent}" is missing or empty')
+            elif len(key) > MAX_ID_LENGTH:
+                state.reject(event, f"the id has {len(key):,} characters; the limit is {MAX_ID_LENGTH:,}")
+        return ids
+
+    def _default_ids(self, state: DecodingState) -> list[str]:
+        """Returns ids made from where each record is in its source and, with `explode`, each event in its record."""
+        record_ids = list(map(state.raw.default_ids().__getitem__, state.record_of_event.tolist()))
+        if not self.settings.explode:
+            return record_ids
+        element_indexes = state.element_indexes().tolist()
+        return [f"{record_id}|{index}" for record_id, index in zip(record_ids, element_indexes, strict=True)]
+
+    def _dead_letter(self, raw: ChunkGroup, index: int, reason: str) -> DeadLetter:
+        partition, offset = raw.locations[index]
+        letter = DeadLetter(
+            id=f"{self.name}:{partition}:{offset}",
+            source=self.name,
+            partition=partition,
+            offset=broker_offset(offset),
+            arrival=times.iso(raw.arrivals.item(index)),
+            reason=reason,
+        )
+        return self.quote(letter, raw.values[index])

@@ -1,4 +1,4 @@
-"""Decodes a task's natural labels."""
+"""Decodes a task's feedback: the labels that arrive by themselves, such as clicks or chargebacks."""
 
 from typing import Any
 
@@ -16,67 +16,87 @@ from streamsample.decoding.decoder import Decoder
 from streamsample.decoding.outcomes import BLANK, DecodingState
 from streamsample.errors import RecordError
 
-LABEL_KEY, DIGEST_KEY = "@label", "@digest"
+LABEL_KEY = "@label"
+DIGEST_KEY = "@digest"
 
 
-class _BlankError(Exception):
-    """A row that says "no label yet"."""
+class _NoLabelYetError(Exception):
+    """The record is sound, but says that there is no label yet. It is counted as blank."""
 
 
 class FeedbackDecoder(Decoder):
-    """A batch's records have just the label, under LABEL_KEY, and a digest. The label is None where it is
-    the delay, which needs the event."""
+    """Decodes the records of a feedback source as labels.
+
+    Each of the batch's `records` has just two keys. LABEL_KEY is the label, or None if the label is the delay since
+    the event, which only the join can work out. DIGEST_KEY is a hash by which the join recognises a repeated label.
+
+    `among_events` says that the source also holds the events, so that many of its records have no label.
+    """
 
     def __init__(self, name: str, task: Task, feedback: Feedback, among_events: bool = False) -> None:
-        super().__init__(name, feedback, ())
-        self._task, self._feedback = task, feedback
+        super().__init__(name, feedback, used_fields=())
+        self._task = task
+        self._feedback = feedback
         self._among_events = among_events
-        self._read = LabelReader(task.classes)
+        self._label_reader = LabelReader(task.classes)
 
-    def _first_labels(self, batch: Batch) -> tuple[int, ...]:
+    def _first_label_times(self, batch: Batch) -> tuple[int, ...]:
         return tuple(np.unique(batch.times)[:FIRST_LABELS_KEPT].tolist())
 
-    def _interpret(self, draft: DecodingState, wanted: Mask) -> Mask:
-        blank, count, feedback = np.zeros_like(wanted), len(wanted), self._feedback
-        values = fields.column(draft.records, feedback.label) if feedback.label else [None] * count
-        untimed = list(map(is_blank, fields.column(draft.records, feedback.time))) if feedback.time else [False] * count
+    def _read_labels(self, state: DecodingState, wanted: Mask) -> Mask:
+        """Sets `state.label_records`, and rejects bad labels. Returns the wanted events that are not blank."""
+        feedback = self._feedback
+        count = len(wanted)
+        values = fields.column(state.events, feedback.label) if feedback.label else [None] * count
+        untimed = list(map(is_blank, fields.column(state.events, feedback.time))) if feedback.time else [False] * count
+
         labels: list[Label | None] = [None] * count
+        blank = np.zeros_like(wanted)
         for event in np.flatnonzero(wanted).tolist():
             try:
-                labels[event] = self._label(values[event], untimed[event], draft.payloads[event])
-            except _BlankError:
+                labels[event] = self._read_label(values[event], untimed[event], state.payloads[event])
+            except _NoLabelYetError:
                 blank[event] = True
             except RecordError as error:
-                draft.reject(event, str(error))
-        # Of the record as it came, so that `drop` has no say in which labels are the same.
-        whole = np.array([xxh3_64_intdigest(value or b"") for value in draft.bundle.values], np.uint64)
-        own = (whole[draft.origins] ^ draft.places().astype(np.uint64)).tolist()
-        draft.meanings = [{LABEL_KEY: label, DIGEST_KEY: digest} for label, digest in zip(labels, own, strict=True)]
-        draft.note(blank, BLANK)
+                state.reject(event, str(error))
+
+        # The raw record is hashed, so that a change to `drop` does not change which labels are repeats.
+        record_digests = np.array([xxh3_64_intdigest(value or b"") for value in state.raw.values], np.uint64)
+        label_digests = (record_digests[state.record_of_event] ^ state.element_indexes().astype(np.uint64)).tolist()
+        state.label_records = [
+            {LABEL_KEY: label, DIGEST_KEY: digest} for label, digest in zip(labels, label_digests, strict=True)
+        ]
+        state.mark(blank, BLANK)
         return wanted & ~blank
 
-    def _label(self, value: Any, is_untimed: bool, payload: bytes) -> Label | None:
-        field, time = self._feedback.label, self._feedback.time
-        if field is None or field == DELAY:
-            if time and is_untimed and self._is_deliberately_blank(payload, time):
-                raise _BlankError
-            return None if field else self._task.positive
+    def _read_label(self, value: Any, is_untimed: bool, payload: bytes) -> Label | None:
+        """Returns one record's label, from the value of its label field. `is_untimed` says that its time is blank."""
+        label_field = self._feedback.label
+        time_field = self._feedback.time
+        if label_field is None or label_field == DELAY:  # the record's time is all that it says
+            if time_field and is_untimed and self._is_deliberately_blank(payload, time_field):
+                raise _NoLabelYetError
+            return None if label_field else self._task.positive
         if is_blank(value):
-            if is_untimed or self._is_deliberately_blank(payload, field):
-                raise _BlankError
-            raise RecordError(f'the label field "{field}" is missing')
+            if is_untimed or self._is_deliberately_blank(payload, label_field):
+                raise _NoLabelYetError
+            raise RecordError(f'the label field "{label_field}" is missing')
         try:
-            label = self._read(value)
+            label = self._label_reader(value)
         except RecordError as error:
-            raise RecordError(f"{field} = {shown(value)} {error}") from None
+            raise RecordError(f"{label_field} = {shown(value)} {error}") from None
         if is_untimed and self._means_nothing_happened(label):
-            raise _BlankError
+            raise _NoLabelYetError
         return label
 
     def _is_deliberately_blank(self, payload: bytes, field: str) -> bool:
-        """A source of labels alone that lacks the field altogether is more likely misconfigured."""
-        return self._among_events or fields.holder(loads(payload), field) is not None
+        """Returns whether a field without a value means "no label yet", rather than a mistake.
+
+        In a source of labels alone, the key must at least be there. If it is not, the config probably misnames it.
+        """
+        return self._among_events or fields.locate(loads(payload), field) is not None
 
     def _means_nothing_happened(self, label: Label) -> bool:
+        """Returns whether the label is the default or the negative class, such as "not clicked", which has no time."""
         task = self._task
         return label == self._feedback.default or (task.is_binary and task.positive not in (None, label))

@@ -1,4 +1,4 @@
-"""Decoding for the classes that need no server."""
+"""Decodes Python dicts, for the classes that run without a server: `Sampler` and `Joiner`."""
 
 from collections.abc import Callable, Iterable
 
@@ -13,18 +13,31 @@ from streamsample.errors import RecordError
 
 
 def in_memory(decoder: Decoder, clock: times.Clock) -> Callable[[Iterable[Record]], Decoded]:
-    """A function that decodes dicts as the rows of one growing file. A bad one fails the whole call."""
-    seen = 0
+    """Returns a function that decodes dicts as if they were the next rows of one growing file.
+
+    There are no dead letters here: one bad record raises RecordError for the whole call.
+    """
+    rows_seen = 0
 
     def decode(records: Iterable[Record]) -> Decoded:
-        nonlocal seen
+        nonlocal rows_seen
         values = [msgspec.json.encode(record, enc_hook=plain) for record in as_list(records)]
-        rows = np.arange(seen, seen + len(values))
-        arrivals = np.full(len(values), clock())
-        decoded = decoder.decode(Chunk("", 0, 0, len(values), range(len(values)), values, arrivals, rows))
-        if decoded.dead:
-            raise RecordError(f"record {decoded.dead[0].offset - seen}: {decoded.dead[0].reason}")
-        seen += len(values)
-        return decoded
+        count = len(values)
+        chunk = Chunk(
+            stream="",
+            partition=0,
+            start=0,
+            stop=count,
+            offsets=range(count),
+            values=values,
+            arrivals=np.full(count, clock()),
+            rows=np.arange(rows_seen, rows_seen + count),
+        )
+        result = decoder.decode(chunk)
+        if result.dead:
+            letter = result.dead[0]
+            raise RecordError(f"record {letter.offset - rows_seen}: {letter.reason}")
+        rows_seen += count
+        return result
 
     return decode

@@ -1,1 +1,1 @@
-"""Commands that look and change nothing: init, check and explain."""
+"""The commands that look at sources and state without changing them: `init`, `check` and `explain`."""

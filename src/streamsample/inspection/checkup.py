@@ -1,4 +1,4 @@
-"""Tries a config on real records and servers."""
+"""`streamsample check`: tries a config on real records and servers, and stores nothing."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from streamsample.core.fields import lookup
 from streamsample.core.values import loads, number, shown
 from streamsample.decoding.decoder import Decoder
 from streamsample.errors import ConfigError, StreamsampleError
-from streamsample.inspection.peeking import peek_file, peek_topic
+from streamsample.inspection.peeking import Peek, peek_file, peek_topic
 from streamsample.joining.packing import Packer
 from streamsample.learning.learner import Learner
 from streamsample.services import lifecycle, sources
@@ -25,45 +25,59 @@ from streamsample.store.server import refuse_unfit, server_facts
 from streamsample.transport.kafka.client import Client
 from streamsample.transport.kafka.connect import open_client
 
-OK, WARN, FAIL = "ok", "warn", "FAIL"
-Findings = Iterator[tuple[str, str]]
-_RECORDS = 100_000
+OK = "ok"
+WARN = "warn"
+FAIL = "FAIL"
+Findings = Iterator[tuple[str, str]]  # each a verdict and a message
+_MAX_RECORDS = 100_000  # per source
 
 
 @dataclass(frozen=True, slots=True)
-class Tried:
+class SourceExcerpt:
+    """The events or labels that were read from one source."""
+
     batch: Batch
-    is_whole: bool
+    is_whole: bool  # whether they are all that the source has
 
 
 def checkup(config: Config, clock: times.Clock) -> Findings:
-    trial = Checkup(config, clock)
+    """Runs every check and yields its findings. An error in one check is a finding, and the other checks still run."""
     with ExitStack() as stack:
-        trial.kafka = stack.enter_context(closing(open_client(config.kafka, clock))) if config.kafka else None
-        parts = [trial.redis(), *map(trial.source, sources.decoders(config).values()), trial.fields()]
-        for part in (*parts, *map(trial.model, config.tasks), *map(trial.join, config.feedbacks()), trial.memory()):
+        kafka = stack.enter_context(closing(open_client(config.kafka, clock))) if config.kafka else None
+        checker = Checker(config, clock, kafka)
+        # These are generators, so each runs only when the loop below reaches it.
+        checks = [
+            checker.check_redis_and_output(),
+            *map(checker.check_source, sources.decoders(config).values()),
+            checker.check_fields(),
+            *map(checker.check_model, config.tasks),
+            *map(checker.check_join, config.feedbacks()),
+            checker.check_memory(),
+        ]
+        for check in checks:
             try:
-                yield from part
+                yield from check
             except StreamsampleError as error:
                 yield FAIL, str(error)
 
 
-class Checkup:
-    """Later checks use what earlier ones read, and are passed over where those failed."""
+class Checker:
+    """The checks, in the order that they run. Later ones use what earlier ones read, and are skipped without it."""
 
-    def __init__(self, config: Config, clock: times.Clock) -> None:
-        self._clock = clock
+    def __init__(self, config: Config, clock: times.Clock, kafka: Client | None) -> None:
         self._config = config
-        self.kafka: Client | None = None
-        self._tried: dict[str, Tried] = {}
-        self._dropped: set[str] = set()
-        self._memory_limit = 0
-        self._needs: dict[str, int] = {}
+        self._clock = clock
+        self._kafka = kafka
+        self._excerpts: dict[str, SourceExcerpt] = {}  # by the source's key in the config
+        self._dropped_fields: set[str] = set()
+        self._redis_limit_bytes = 0
+        self._join_bytes: dict[str, int] = {}  # by task: the memory that its join is expected to need
 
-    def redis(self) -> Findings:
+    def check_redis_and_output(self) -> Findings:
+        """Checks the settings of Redis and of the output, and that the config fits the stored state."""
         with open_session(self._config, self._clock) as session:
             facts = server_facts(session.store)
-            self._memory_limit = facts.limit_bytes
+            self._redis_limit_bytes = facts.limit_bytes
             refuse_unfit(facts)
             yield OK, f"Redis {facts.version} will not evict our keys, and has {size(facts.limit_bytes)}"
             if not facts.is_persistent:
@@ -74,101 +88,145 @@ class Checkup:
                 yield FAIL if flaw.is_fatal else WARN, flaw.message
             lifecycle.verify(session)
 
-    def source(self, decoder: Decoder) -> Findings:
-        name, own = decoder.name, decoder.settings
-        if self.kafka and own.topic:
-            peek = peek_topic(self.kafka, own.topic, _RECORDS)
+    def check_source(self, decoder: Decoder) -> Findings:
+        """Decodes some of a source's records, and reports their outcomes, times and repeated ids."""
+        name = decoder.name
+        settings = decoder.settings
+        peek = self._peek(decoder)
+        results = [decoder.decode(chunk) for chunk in peek.chunks]
+        counts: Counter[str] = sum((result.counts for result in results), Counter())
+        batch = Batch.concatenate([result.batch for result in results])
+        self._dropped_fields |= decoder.dropped
+
+        if peek.is_whole:
+            which = "all"
+        elif settings.topic:
+            which = "the newest"
         else:
-            peek = peek_file(
-                self._config.resolve(own.path or ""), sources.columns(self._config, own), _RECORDS, self._clock()
-            )
-            decoder.detect_day_order(value or b"" for value in peek.chunks[0].values)
-        parts = [decoder.decode(chunk) for chunk in peek.chunks]
-        counts: Counter[str] = sum((part.counts for part in parts), Counter())
-        batch = Batch.joined([part.batch for part in parts])
-        self._dropped |= decoder.dropped
-        which = "all" if peek.is_whole else "the newest" if own.topic else "the first"
+            which = "the first"
         outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.most_common())
         yield OK if batch else WARN, f"{name}: of {which} {counts.total():,} records: {outcomes or 'none to try'}"
-        for reason, count in Counter(letter.reason for part in parts for letter in part.dead).most_common(3):
+        dead_reasons = Counter(letter.reason for result in results for letter in result.dead)
+        for reason, count in dead_reasons.most_common(3):
             yield FAIL if counts["dead"] > len(batch) else WARN, f"{name}: {count:,} would be dead letters: {reason}"
         if not batch:
             return
-        self._tried[name] = Tried(batch, peek.is_whole)
-        span = f"{times.iso(int(batch.times.min()))} to {times.iso(int(batch.times.max()))}"
-        if own.time:
-            example = lookup(loads(batch.payloads[0]), own.time)  # a batch of labels keeps no other fields
-            yield OK, f"{name}: {own.time} = {shown(example)} is read as {times.unit(number(example))}; from {span}"
-        if own is self._config.events and (repeats := len(batch) - len(set(batch.ids))) > len(batch) // 100:
+
+        self._excerpts[name] = SourceExcerpt(batch, peek.is_whole)
+        if settings.time:
+            example = lookup(loads(batch.payloads[0]), settings.time)  # a batch of labels has it only in its payloads
+            time_format = times.describe_format(number(example))
+            time_range = f"{times.iso(int(batch.times.min()))} to {times.iso(int(batch.times.max()))}"
+            yield OK, f"{name}: {settings.time} = {shown(example)} is read as {time_format}; from {time_range}"
+        repeats = len(batch) - len(set(batch.ids))
+        if settings is self._config.events and repeats > len(batch) // 100:
             yield WARN, f"events: {repeats:,} of {len(batch):,} have the id of another, and would count as one with it"
 
-    def fields(self) -> Findings:
-        if not (events := self._tried.get("events")):
+    def check_fields(self) -> Findings:
+        """Checks that the events have the fields that the config reads or drops."""
+        events = self._excerpts.get("events")
+        if not events:
             return
         for field in self._config.event_fields():
             share = np.mean([value is not None for value in events.batch.column(field)])
-            yield OK if share > 0.5 else WARN if share else FAIL, f'events: "{field}" is in {share:.0%} of them'
-        for field in sorted(set(self._config.events.drop) - self._dropped):
+            if share > 0.5:
+                verdict = OK
+            elif share > 0:
+                verdict = WARN
+            else:
+                verdict = FAIL
+            yield verdict, f'events: "{field}" is in {share:.0%} of them'
+        for field in sorted(set(self._config.events.drop) - self._dropped_fields):
             yield WARN, f'events: none has "{field}" to drop; is that its name?'
 
-    def model(self, name: str) -> Findings:
-        config, task = self._config, self._config.tasks[name]
+    def check_model(self, name: str) -> Findings:
+        """Checks that a task's model can be built, and that production's probabilities are valid."""
         try:
-            learner = Learner.of(config, name)
+            learner = Learner.of(self._config, name)
         except ConfigError as error:
             raise ConfigError(f"tasks.{name}.{error}") from None
-        if task.has_production_scores and (events := self._tried.get("events")):
-            share = np.mean(learner.score(events.batch.records).confidence >= 0)
-            yield (
-                OK if share > 0.5 else FAIL,
-                f"{name}: production's probability is from 0 to 1 in {share:.0%} of events",
-            )
+        events = self._excerpts.get("events")
+        if events and self._config.tasks[name].has_production_scores:
+            share = np.mean(learner.score(events.batch.records).confidence >= 0)  # an invalid one is NaN
+            message = f"{name}: production's probability is from 0 to 1 in {share:.0%} of events"
+            yield OK if share > 0.5 else FAIL, message
 
-    def join(self, name: str) -> Findings:
-        config, feedback = self._config, self._config.feedbacks()[name]
-        packer = Packer(name, config.tasks[name], feedback, config.seed)
-        yield from self._retention(name, packer.rules.window + packer.rules.late)
-        if not (events := self._tried.get("events")):
+    def check_join(self, name: str) -> Findings:
+        """Checks that a task's topics keep their records long enough, and that its labels match events in time."""
+        config = self._config
+        packer = Packer(name, config.tasks[name], config.feedbacks()[name], config.seed)
+        yield from self._check_retention(name, packer.rules.window + packer.rules.late)
+        events = self._excerpts.get("events")
+        if not events:
             return
-        # As if all were held, since a small share of a few events would say little.
-        holding_all = Packer(name, config.tasks[name], feedback.model_copy(update={"hold": 1.0}), config.seed)
-        stored = sum(map(stored_bytes, holding_all.events(events.batch).block_batches.values()))
-        stored *= packer.odds(events.batch).mean()
-        # From the middle of the times, since one straggler would stretch the whole span.
-        if (span := int(np.ptp(np.quantile(events.batch.times, [0.1, 0.9])) / 0.8)) and config.events.topic:
-            self._needs[name] = int(stored * packer.rules.held_for / span)
-        if not (labels := self._tried.get(f"tasks.{name}.feedback")):
-            return
-        keys = compound(events.batch.records, feedback.on) if feedback.on else events.batch.ids
-        when = dict(zip(keys, events.batch.times.tolist(), strict=True))
-        pairs = zip(labels.batch.ids, labels.batch.times.tolist(), strict=True)
-        delays = np.array([time - when[key] for key, time in pairs if key in when])
-        found = f"{name}: {len(delays):,} of {len(labels.batch):,} labels have an event among those tried"
-        if len(delays) < 0.05 * len(labels.batch):
-            examples = f"ids of events: {shown(list(keys[:3]))}; of labels: {shown(labels.batch.ids[:3])}"
-            yield FAIL if events.is_whole and not len(delays) else WARN, f"{found}; {examples}"
-            return
-        yield OK, found
-        if not feedback.on:
-            on_time = np.mean((delays >= -packer.rules.early) & (delays <= feedback.window))
-            median = times.span(abs(middle := int(np.median(delays))))
-            verdict = f"{on_time:.0%} of those fall in the window; the median delay is {'-' * (middle < 0)}{median}"
-            yield OK if on_time > 0.5 else WARN, f"{name}: {verdict}"
+        self._estimate_join_memory(name, packer, events.batch)
+        labels = self._excerpts.get(f"tasks.{name}.feedback")
+        if labels:
+            yield from self._check_matches(name, packer, events, labels.batch)
 
-    def _retention(self, name: str, needed: int) -> Findings:
+    def check_memory(self) -> Findings:
+        """Checks that Redis has room for the joins, at the rate of the events that were read."""
+        advice_by_key = dict(memory_advice(self._config, self._join_bytes, self._redis_limit_bytes))
+        for name, needed_bytes in self._join_bytes.items():
+            advice = advice_by_key.get(f"memory:{name}")
+            if advice:
+                yield FAIL, advice
+            else:
+                yield OK, f"{name}: at this rate its join will need {size(needed_bytes)} of Redis"
+
+    def _peek(self, decoder: Decoder) -> Peek:
+        settings = decoder.settings
+        if self._kafka and settings.topic:
+            return peek_topic(self._kafka, settings.topic, _MAX_RECORDS)
+        path = self._config.resolve(settings.path or "")
+        peek = peek_file(path, sources.columns(self._config, settings), _MAX_RECORDS, self._clock())
+        decoder.detect_day_order(value or b"" for value in peek.chunks[0].values)
+        return peek
+
+    def _check_retention(self, name: str, needed: int) -> Findings:
         for topic in dict.fromkeys([self._config.events.topic, self._config.feedbacks()[name].topic]):
-            if topic and self.kafka:
-                settings = self.kafka.topic_settings(topic)
-                if settings is None:
-                    yield WARN, f"{name}: the settings of {topic} may not be read, so its retention is unknown"
-                elif 0 <= (kept := int(settings["retention.ms"]) * 1000) < needed:
-                    short = f"{times.span(kept)}, less than window + late ({times.span(needed)})"
-                    yield WARN, f"{name}: {topic} keeps {short}; if Redis is lost, older open windows cannot be rebuilt"
-                else:
-                    yield OK, f"{name}: {topic} keeps its records long enough to rebuild the open windows"
+            if not topic or not self._kafka:
+                continue
+            settings = self._kafka.topic_settings(topic)
+            if settings is None:
+                yield WARN, f"{name}: the settings of {topic} may not be read, so its retention is unknown"
+                continue
+            retention = int(settings["retention.ms"]) * 1000  # negative means for ever
+            if 0 <= retention < needed:
+                too_short = f"{times.span(retention)}, less than window + late ({times.span(needed)})"
+                yield WARN, f"{name}: {topic} keeps {too_short}; if Redis is lost, older open windows cannot be rebuilt"
+            else:
+                yield OK, f"{name}: {topic} keeps its records long enough to rebuild the open windows"
 
-    def memory(self) -> Findings:
-        too_much = dict(memory_advice(self._config, self._needs, self._memory_limit))
-        for name, need in self._needs.items():
-            advice = too_much.get(f"memory:{name}")
-            yield (FAIL, advice) if advice else (OK, f"{name}: at this rate its join will need {size(need)} of Redis")
+    def _estimate_join_memory(self, name: str, packer: Packer, events: Batch) -> None:
+        """Scales the stored size of these events up to the time for which a join holds each event."""
+        config = self._config
+        # Pack all the events and then scale by the share that is held, since a small share of a few would say little.
+        hold_all = config.feedbacks()[name].model_copy(update={"hold": 1.0})
+        packed = Packer(name, config.tasks[name], hold_all, config.seed).events(events)
+        held_bytes = sum(map(stored_bytes, packed.block_batches.values())) * packer.odds(events).mean()
+        # Measure the middle 80% of the times, since one straggler would stretch their whole range.
+        duration = int(np.ptp(np.quantile(events.times, [0.1, 0.9])) / 0.8)
+        if duration and config.events.topic:
+            self._join_bytes[name] = int(held_bytes * packer.rules.held_for / duration)
+
+    def _check_matches(self, name: str, packer: Packer, events: SourceExcerpt, labels: Batch) -> Findings:
+        feedback = self._config.feedbacks()[name]
+        event_keys = compound(events.batch.records, feedback.on) if feedback.on else events.batch.ids
+        event_times = dict(zip(event_keys, events.batch.times.tolist(), strict=True))
+        label_times = zip(labels.ids, labels.times.tolist(), strict=True)
+        delays = np.array([time - event_times[key] for key, time in label_times if key in event_times])
+
+        message = f"{name}: {len(delays):,} of {len(labels):,} labels have an event among those tried"
+        if len(delays) < 0.05 * len(labels):
+            examples = f"ids of events: {shown(list(event_keys[:3]))}; of labels: {shown(labels.ids[:3])}"
+            yield FAIL if events.is_whole and not len(delays) else WARN, f"{message}; {examples}"
+            return
+        yield OK, message
+        if feedback.on:
+            return  # many events may share a key, so the delays above need not be the real ones
+        on_time = np.mean((delays >= -packer.rules.early) & (delays <= feedback.window))
+        median = int(np.median(delays))
+        sign = "-" if median < 0 else ""
+        timing = f"{on_time:.0%} of those fall in the window; the median delay is {sign}{times.span(abs(median))}"
+        yield OK if on_time > 0.5 else WARN, f"{name}: {timing}"

@@ -1,65 +1,77 @@
-"""Drafts a config from a source's records. What it cannot know, it leaves as comments."""
+"""`streamsample init`: drafts a config from a source's records. What it cannot know, it leaves as comments."""
 
 import json
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from streamsample.config.pipeline import override
+from streamsample.config.environment import apply_environment
+from streamsample.config.pipeline import Config
 from streamsample.config.servers import Kafka, Registry
-from streamsample.core import fields, times
-from streamsample.core.values import Record, is_blank, number, texts
+from streamsample.core import times
+from streamsample.core.values import Record
 from streamsample.decoding.parsing import is_framed, parse
 from streamsample.errors import ConfigError, InputError, RecordError
 from streamsample.formats.csv_rows import WantedColumns
+from streamsample.inspection.guessing import FieldRoles, guess_roles
 from streamsample.inspection.peeking import peek_file, peek_topic
 from streamsample.services.sources import schema_decoder
 from streamsample.transport.kafka.connect import open_client
 
-_RECORDS = 2000
-_ID = re.compile(r"(^|[_. -])(id|uuid|guid|key)$|[a-z]Id$", re.IGNORECASE)
-_TIME = re.compile(r"time|date|(^|[_. ])(ts|at|when)$", re.IGNORECASE)
-_SCORE = re.compile(r"score|prob|conf|(^|\.)p(_|$)", re.IGNORECASE)
+_MAX_RECORDS = 2000
 
 
 def write_draft(target: Path, source: str, bootstrap: str | None, registry: str | None, clock: times.Clock) -> str:
-    """Returns what to tell the user."""
+    """Writes a first config to `target`, and returns a message for the user.
+
+    `source` is a topic if `bootstrap` is given, and otherwise a file. `registry` is a schema registry's URL.
+    """
     if target.exists():
         raise ConfigError(f"{target} already exists; move it, or name another file with --config")
-    from_env = _secure_settings()
+    kafka_settings = _kafka_settings_from_environment()
     if bootstrap:
-        with closing(open_client(Kafka.parse({"bootstrap": bootstrap} | from_env), clock)) as client:
-            peek = peek_topic(client, source, _RECORDS)
-        place = f"topic = {_toml(source)}"
+        with closing(open_client(Kafka.parse({"bootstrap": bootstrap} | kafka_settings), clock)) as client:
+            peek = peek_topic(client, source, _MAX_RECORDS)
+        source_line = f"topic = {_toml(source)}"
     else:
-        peek = peek_file(Path(source), WantedColumns(), _RECORDS, clock())
-        place = f"path = {_toml(source if Path(source).is_absolute() else os.path.relpath(source, target.parent))}"
+        peek = peek_file(Path(source), WantedColumns(), _MAX_RECORDS, clock())
+        path = source if Path(source).is_absolute() else os.path.relpath(source, target.parent)
+        source_line = f"path = {_toml(path)}"
     unframe = schema_decoder(Registry.parse({"url": registry})) if registry else None
-    records = _records(source, [value for chunk in peek.chunks for value in chunk.values if value], unframe)
-    name = re.sub(r"[^\w-]+", "-", Path(source).name.partition(".")[0], flags=re.ASCII).strip("-")[:100] or "pipeline"
-    lines = [f"name = {_toml(name)}", ""]
-    lines += ["[kafka]", f"bootstrap = {_toml(bootstrap)}", ""] if bootstrap else []
-    lines += ["[registry]", f"url = {_toml(re.sub('//[^/]*@', '//', registry))}", ""] if registry else []
-    lines += ["# [redis]  # without it, a private server keeps its files in .streamsample/"]
-    lines += ['# url = "redis://localhost:6379"', "", "[events]", place, *_sections(records, bool(bootstrap), clock())]
-    target.write_text("\n".join(lines) + "\n", "utf-8")
+    records = _parse_records(source, [value for chunk in peek.chunks for value in chunk.values if value], unframe)
+    roles = guess_roles(records, clock())
+
+    is_topic = bool(bootstrap)
+    config_lines = [
+        f"name = {_toml(_pipeline_name(source))}",
+        "",
+        *_server_sections(bootstrap, registry),
+        *_events_section(source_line, roles, is_topic),
+        *_sample_sections(roles),
+        *_example_task(roles, is_topic),
+    ]
+    target.write_text("\n".join(config_lines) + "\n", "utf-8")
     return f"Wrote {target} from {len(records):,} records. Read it over, then try `streamsample check`."
 
 
-def _secure_settings() -> dict[str, Any]:
-    given: dict[str, Any] = {}
-    override(given)
-    return dict(given.get("kafka", {}))
+def _kafka_settings_from_environment() -> dict[str, Any]:
+    """Returns the STREAMSAMPLE_KAFKA__ settings, which are how `init` gets a broker's credentials."""
+    settings: dict[str, Any] = {}
+    apply_environment(settings, Config.model_fields)
+    return dict(settings.get("kafka", {}))
 
 
-def _records(source: str, values: Sequence[bytes], unframe: Callable[[bytes], bytes] | None) -> list[Record]:
-    records, reason = [], "it has no records yet"
+def _parse_records(source: str, values: Sequence[bytes], unframe: Callable[[bytes], bytes] | None) -> list[Record]:
+    """Returns the records that can be parsed. Raises InputError if none can."""
+    records = []
+    reason = "it has no records yet"
     for value in values:
         try:
-            records.append(parse(unframe(value) if unframe and is_framed(value) else value)[0])
+            record, _ = parse(unframe(value) if unframe and is_framed(value) else value)
+            records.append(record)
         except RecordError as error:
             reason = str(error)
     if not records:
@@ -67,46 +79,60 @@ def _records(source: str, values: Sequence[bytes], unframe: Callable[[bytes], by
     return records
 
 
-def _sections(records: Sequence[Record], is_topic: bool, now: int) -> Iterator[str]:
-    names = list(dict.fromkeys(name for record in records[:200] for name in _names(record)))[:500]
-    columns = {name: fields.column(records, name) for name in names}
-    full = {name: own for name, own in columns.items() if sum(map(is_blank, own)) <= len(own) // 5}
-    distinct = {name: len(set(texts(own))) for name, own in full.items()}
-    event_id = next((n for n in sorted(full, key=len) if _ID.search(n) and distinct[n] >= 0.98 * len(records)), None)
-    timed = [name for name, own in full.items() if name != event_id and _is_time(name, own, now)]
-    time = max(timed, key=lambda name: distinct[name] * bool(_TIME.search(name)), default=None)
-    others = [name for name in columns if name not in (event_id, *timed)]
-    yield f"id = {_toml(event_id)}" if event_id else '# id = "..."  # no field looks like one, so the position serves'
-    fallback = "Kafka's timestamp" if is_topic else "row order"
-    yield f"time = {_toml(time)}" if time else f'# time = "..."  # no field looks like one, so {fallback} serves'
-    features = "features" if isinstance(records[0].get("features"), dict) else others[:50]
+def _pipeline_name(source: str) -> str:
+    stem = Path(source).name.partition(".")[0]
+    return re.sub(r"[^\w-]+", "-", stem, flags=re.ASCII).strip("-")[:100] or "pipeline"
+
+
+def _server_sections(bootstrap: str | None, registry: str | None) -> Iterator[str]:
+    if bootstrap:
+        yield from ["[kafka]", f"bootstrap = {_toml(bootstrap)}", ""]
+    if registry:
+        url_without_credentials = re.sub("//[^/]*@", "//", registry)
+        yield from ["[registry]", f"url = {_toml(url_without_credentials)}", ""]
+    yield "# [redis]  # without it, a private server keeps its files in .streamsample/"
+    yield '# url = "redis://localhost:6379"'
+    yield ""
+
+
+def _events_section(source_line: str, roles: FieldRoles, is_topic: bool) -> Iterator[str]:
+    yield "[events]"
+    yield source_line
+    if roles.id:
+        yield f"id = {_toml(roles.id)}"
+    else:
+        yield '# id = "..."  # no field looks like one, so the position serves'
+    if roles.time:
+        yield f"time = {_toml(roles.time)}"
+    else:
+        fallback = "Kafka's timestamp" if is_topic else "row order"
+        yield f'# time = "..."  # no field looks like one, so {fallback} serves'
     yield "# What the model may learn from. Leave out the label, and anything known only after the prediction."
-    yield f"# features = {_toml(features)}"
-    yield from ["", "[samples.monitor]", "size = 1000"]
-    if stratum := next((n for n in others if 2 <= distinct.get(n, 0) <= 20 and isinstance(columns[n][0], str)), None):
-        yield from ["", "[samples.strata]", "size = 200", f"by = {_toml(stratum)}"]
-    score = next((n for n in full if _SCORE.search(n) and all(0 <= number(v) <= 1 for v in full[n] if v)), None)
-    yield from ["", "# [tasks.outcome]", "# classes = [false, true]", *([f"# score = {_toml(score)}"] if score else [])]
-    yield from ["#", "# [tasks.outcome.feedback]  # labels that arrive by themselves"]
-    yield f'# {"topic" if is_topic else "path"} = "..."'
+    yield f"# features = {_toml(roles.features)}"
+    yield ""
+
+
+def _sample_sections(roles: FieldRoles) -> Iterator[str]:
+    yield from ["[samples.monitor]", "size = 1000", ""]
+    if roles.stratum:
+        yield from ["[samples.strata]", "size = 200", f"by = {_toml(roles.stratum)}", ""]
+
+
+def _example_task(roles: FieldRoles, is_topic: bool) -> Iterator[str]:
+    """Yields a task that is commented out, since the records do not show what production predicts."""
+    yield "# [tasks.outcome]"
+    yield "# classes = [false, true]"
+    if roles.score:
+        yield f"# score = {_toml(roles.score)}"
+    yield "#"
+    yield "# [tasks.outcome.feedback]  # labels that arrive by themselves"
+    yield '# topic = "..."' if is_topic else '# path = "..."'
     yield from ['# id = "..."', '# time = "..."', '# window = "1d"', "# default = false"]
-    yield from ["#", "# [tasks.outcome.queue]  # labels from people", '# budget = "100/day"']
-
-
-def _names(record: Record, prefix: str = "") -> Iterator[str]:
-    for key, value in record.items():
-        yield from _names(value, f"{prefix}{key}.") if isinstance(value, dict) else [prefix + key]
-
-
-def _is_time(name: str, column: list[Any], now: int) -> bool:
-    """Any large number could be an epoch time, so a column of numbers also needs a name that says so."""
-    values = [value for value in column if not is_blank(value)]
-    day_first = times.find_day_order(values)
-    with suppress(RecordError):
-        is_past = all(times.instant(value, None, day_first) < now + times.DAY for value in values[:200])
-        return is_past and bool(values) and bool(_TIME.search(name) or not number(values[0]) > 0)
-    return False
+    yield "#"
+    yield "# [tasks.outcome.queue]  # labels from people"
+    yield '# budget = "100/day"'
 
 
 def _toml(value: object) -> str:
+    """Formats a string or a list of strings as TOML. That is the same as JSON, except that DEL must be escaped."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,4 +1,4 @@
-"""Some real records of a source, read outside the consumer group."""
+"""Reads a few records of a source for `init` and `check`, without joining the consumer group."""
 
 from itertools import islice
 from pathlib import Path
@@ -16,32 +16,49 @@ _MAX_BYTES = 100 * 2**20
 
 
 class Peek(NamedTuple):
+    """Some raw records of a source: up to a limit on their number, and to about 100 MB."""
+
     chunks: list[Chunk]
-    is_whole: bool
+    is_whole: bool  # whether they are all that the source has
 
 
 def peek_file(path: Path, columns: WantedColumns, limit: int, now: int) -> Peek:
-    """Its first rows."""
-    rows, values, size = read_rows(path, columns, Scan(limit + 1)), [], 0
+    """Reads the first rows of a file, as one chunk."""
+    rows = read_rows(path, columns, Scan(limit + 1))  # the extra row shows whether there are more
+    values = []
+    total_bytes = 0
     for row, _ in islice(rows, limit):
         values.append(row)
-        if (size := size + len(row)) > _MAX_BYTES:
+        total_bytes += len(row)
+        if total_bytes > _MAX_BYTES:
             break
     count = len(values)
-    chunk = Chunk(path.name, 0, 0, count, range(count), values, np.full(count, now), np.arange(count))
-    return Peek([chunk], next(rows, None) is None)
+    chunk = Chunk(
+        stream=path.name,
+        partition=0,
+        start=0,
+        stop=count,
+        offsets=range(count),
+        values=values,
+        arrivals=np.full(count, now),
+        rows=np.arange(count),
+    )
+    return Peek([chunk], is_whole=next(rows, None) is None)
 
 
 def peek_topic(client: Client, topic: str, limit: int) -> Peek:
-    """Its newest records: the same share of each partition, so that they span about the same time."""
+    """Reads the newest records of a topic: the same share of each partition, so that they span about the same time."""
     partitions = existing_topic(client, topic).partitions
-    firsts = client.firsts(partitions)
+    first_offsets = client.first_offsets(partitions)
     ends = client.stable_ends(partitions)
-    share = min(1, limit / (sum(ends.values()) - sum(firsts.values()) or 1))
-    starts = {p: ends[p] - round((ends[p] - firsts[p]) * share) for p in partitions}
-    chunks, size = [], 0
+    lengths = {partition: ends[partition] - first_offsets[partition] for partition in partitions}
+    share = min(1, limit / (sum(lengths.values()) or 1))
+    starts = {partition: ends[partition] - round(lengths[partition] * share) for partition in partitions}
+    chunks = []
+    total_bytes = 0
     for chunk in read_ranges(client, starts, ends):
         chunks.append(chunk)
-        if (size := size + sum(len(value or b"") for value in chunk.values)) > _MAX_BYTES:
-            return Peek(chunks, False)
-    return Peek(chunks, share == 1)
+        total_bytes += sum(len(value or b"") for value in chunk.values)
+        if total_bytes > _MAX_BYTES:
+            return Peek(chunks, is_whole=False)
+    return Peek(chunks, is_whole=share == 1)

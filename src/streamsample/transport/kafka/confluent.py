@@ -1,4 +1,4 @@
-"""The faster client: confluent-kafka, on librdkafka."""
+"""The adapter for confluent-kafka, the faster client. `client.py` says what each method must do."""
 
 import logging
 import time
@@ -27,14 +27,15 @@ from streamsample.transport.kafka.client import (
     Fetched,
     Group,
     Membership,
-    OnChange,
     OutOfRangeError,
+    RebalanceCallback,
     Topic,
 )
 
-_POLL_PAGES, _PAGE = 10, 500
+_PAGE_MESSAGES = 500
+_MAX_PAGES_PER_POLL = 10
 # Errors that no retry mends. librdkafka's own `retriable` flag is set by its transactional API alone.
-_REFUSALS = (
+_PERMANENT_ERRORS = (
     KafkaError._AUTHENTICATION,
     KafkaError._INVALID_ARG,
     KafkaError._SSL,
@@ -69,18 +70,19 @@ _REFUSALS = (
 
 
 @contextmanager
-def _translated(settings: Kafka) -> Iterator[None]:
+def _translate_errors(settings: Kafka) -> Iterator[None]:
+    """Turns the library's errors into streamsample's."""
     try:
         yield
     except KafkaException as raised:
         error = raised.args[0]
         if error.code() == KafkaError._AUTO_OFFSET_RESET:
             raise OutOfRangeError(error.str()) from raised
-        kind = ServerError if error.code() in _REFUSALS or error.fatal() else UnavailableError
+        kind = ServerError if error.code() in _PERMANENT_ERRORS or error.fatal() else UnavailableError
         raise kind(f"Kafka at {settings.bootstrap}: {error.str()}") from raised
 
 
-def _options(settings: Kafka) -> dict[str, Any]:
+def _connection_options(settings: Kafka) -> dict[str, Any]:
     options = {
         "bootstrap.servers": settings.bootstrap,
         "logger": logging.getLogger("kafka"),
@@ -96,49 +98,59 @@ def _options(settings: Kafka) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _spelled(topic_id: Any) -> str | None:
-    """A topic's id as kafka-python spells it, so that a pipeline can change clients."""
+def _format_topic_id(topic_id: Any) -> str | None:
+    """Formats a topic's id as kafka-python does, so that a pipeline can change clients."""
     high = topic_id.get_most_significant_bits() % 2**64
     low = topic_id.get_least_significant_bits() % 2**64
     return str(uuid.UUID(int=high << 64 | low)) if high or low else None
 
 
-class _Harvest:
-    """Takes messages apart a page at a time, while they are in the processor's cache."""
+class _PollBuffer:
+    """Collects one poll's messages into columns, a page at a time, while they are in the processor's cache."""
 
     def __init__(self) -> None:
+        # By partition: the offsets, the values and the timestamps.
         self._columns: dict[Partition, tuple[list[Any], list[Any], list[Any]]] = defaultdict(lambda: ([], [], []))
         self._stops: dict[Partition, int] = defaultdict(int)
 
     def add(self, messages: list[Any]) -> None:
-        for notice in (notices := list(filter(ck.Message.error, messages))):
-            if (error := notice.error()).code() != KafkaError._PARTITION_EOF:
+        # librdkafka delivers errors, and the news that a partition's end was reached, as messages.
+        notices = list(filter(ck.Message.error, messages))
+        for notice in notices:
+            error = notice.error()
+            if error.code() != KafkaError._PARTITION_EOF:
                 raise KafkaException(error)
-            self._reach(Partition(notice.topic(), notice.partition()), notice.offset() or 0)
-        for topic, own in groupby(filterfalse(ck.Message.error, messages) if notices else messages, ck.Message.topic):
-            for number, grouped in groupby(own, ck.Message.partition):
-                run, partition = list(grouped), Partition(str(topic), number or 0)
-                offsets, values, stamps = self._columns[partition]
+            self._advance(Partition(notice.topic(), notice.partition()), notice.offset() or 0)
+
+        records = filterfalse(ck.Message.error, messages) if notices else messages
+        for topic, topic_records in groupby(records, ck.Message.topic):
+            for number, partition_records in groupby(topic_records, ck.Message.partition):
+                run = list(partition_records)
+                partition = Partition(str(topic), number or 0)
+                offsets, values, timestamps = self._columns[partition]
                 offsets += map(ck.Message.offset, run)
                 values += map(ck.Message.value, run)
-                stamps += map(itemgetter(1), map(ck.Message.timestamp, run))
-                self._reach(partition, offsets[-1] + 1)
+                timestamps += map(itemgetter(1), map(ck.Message.timestamp, run))
+                self._advance(partition, offsets[-1] + 1)
 
     def fetched(self) -> dict[Partition, Fetched]:
         return {partition: Fetched(*self._columns[partition], stop) for partition, stop in self._stops.items()}
 
-    def _reach(self, partition: Partition, offset: int) -> None:
+    def _advance(self, partition: Partition, offset: int) -> None:
         self._stops[partition] = max(self._stops[partition], offset)
 
 
 class ConfluentConsumer:
+    """A `ClientConsumer` on confluent-kafka."""
+
     def __init__(self, settings: Kafka, membership: Membership | None) -> None:
         self._settings = settings
-        self._gathers = bool(membership)  # live traffic into batches; other readers take whatever has come
+        # A group member waits a little, to gather live traffic into batches. Other readers take whatever has come.
+        self._waits_for_batch = bool(membership)
         self._last_poll = time.monotonic()
-        self._paused: dict[Partition, bool] = {}  # pausing throws away what was fetched, so it is never repeated
-        self._next: dict[Partition, int] = {}
-        own = {
+        self._paused: dict[Partition, bool] = {}  # remembered, since each pause throws away what was fetched
+        self._next_offsets: dict[Partition, int] = {}  # where each partition resumes after a pause
+        options = {
             "group.id": membership.group if membership else "streamsample.unused",
             "client.id": membership.client_id if membership else "streamsample",
             "enable.auto.commit": False,
@@ -153,19 +165,22 @@ class ConfluentConsumer:
             "session.timeout.ms": settings.session_timeout // 1000,
             "heartbeat.interval.ms": 1000,
         }
-        with _translated(settings):
-            self._consumer = ck.Consumer(_options(settings) | own)
+        with _translate_errors(settings):
+            self._consumer = ck.Consumer(_connection_options(settings) | options)
 
-    def subscribe(self, topics: Collection[str], on_change: OnChange) -> None:
+    def subscribe(self, topics: Collection[str], on_rebalance: RebalanceCallback) -> None:
         def on_assign(consumer: Any, assigned: list[TopicPartition]) -> None:
-            consumer.assign([TopicPartition(own.topic, own.partition, ck.OFFSET_END) for own in assigned])
+            partitions = [Partition(entry.topic, entry.partition) for entry in assigned]
+            # Any explicit offset keeps the client from looking for one in the group. A `seek` replaces it.
+            consumer.assign([TopicPartition(*partition, ck.OFFSET_END) for partition in partitions])
             consumer.pause(assigned)
-            self._paused = {Partition(own.topic, own.partition): True for own in assigned}
-            on_change(list(self._paused))
+            self._paused = dict.fromkeys(partitions, True)
+            on_rebalance(partitions)
 
         def on_revoke(*_: object) -> None:
-            self._paused, self._next = {}, {}
-            on_change(None)
+            self._paused = {}
+            self._next_offsets = {}
+            on_rebalance(None)
 
         self._consumer.subscribe(list(topics), on_assign=on_assign, on_revoke=on_revoke, on_lost=on_revoke)
 
@@ -173,59 +188,67 @@ class ConfluentConsumer:
         self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in offsets.items()])
 
     def poll(self) -> dict[Partition, Fetched]:
-        harvest, deadline = _Harvest(), self._last_poll + WAIT_MS / 1000
-        with _translated(self._settings):
-            if not self._gathers:
-                harvest.add(self._consumer.consume(1, WAIT_MS / 1000))
-            for _ in range(_POLL_PAGES):
-                wait = max(0, deadline - time.monotonic()) if self._gathers else 0
-                harvest.add(page := self._consumer.consume(_PAGE, wait))
-                if len(page) < _PAGE:
+        buffer = _PollBuffer()
+        deadline = self._last_poll + WAIT_MS / 1000
+        with _translate_errors(self._settings):
+            if not self._waits_for_batch:
+                buffer.add(self._consumer.consume(1, WAIT_MS / 1000))  # waits for the first message only
+            for _ in range(_MAX_PAGES_PER_POLL):
+                wait_s = max(0, deadline - time.monotonic()) if self._waits_for_batch else 0
+                page = self._consumer.consume(_PAGE_MESSAGES, wait_s)
+                buffer.add(page)
+                if len(page) < _PAGE_MESSAGES:
                     break
-        polled, self._last_poll = harvest.fetched(), time.monotonic()
-        self._next |= {partition: own.stop for partition, own in polled.items() if partition in self._next}
+        polled = buffer.fetched()
+        self._last_poll = time.monotonic()
+        for partition, fetched in polled.items():
+            if partition in self._next_offsets:
+                self._next_offsets[partition] = fetched.stop
         return polled
 
     def seek(self, partition: Partition, offset: int) -> None:
         self.set_paused(partition, True)
-        self._next[partition] = offset
+        self._next_offsets[partition] = offset
 
     def set_paused(self, partition: Partition, paused: bool) -> None:
-        if self._paused.get(partition, paused) == paused:
+        if partition not in self._paused or self._paused[partition] == paused:
             return
-        with _translated(self._settings):
+        with _translate_errors(self._settings):
             if paused:
                 self._consumer.pause([TopicPartition(*partition)])
             else:
-                # librdkafka would go on from its own idea of the position, which a seek while paused does not set.
+                # librdkafka would go on from its own idea of the position, spec a seek while paused does not set.
                 self._consumer.resume([TopicPartition(*partition)])
-                self._consumer.seek(TopicPartition(*partition, self._next[partition]))
+                self._consumer.seek(TopicPartition(*partition, self._next_offsets[partition]))
         self._paused[partition] = paused
 
     def commit(self, offsets: Mapping[Partition, int]) -> None:
+        positions = [TopicPartition(*partition, offset) for partition, offset in offsets.items()]
         with suppress(KafkaException):
-            self._consumer.commit(offsets=[TopicPartition(*p, at) for p, at in offsets.items()], asynchronous=True)
+            self._consumer.commit(offsets=positions, asynchronous=True)
 
     def close(self) -> None:
         self._consumer.close()
 
 
 class ConfluentClient:
+    """A `Client` on confluent-kafka."""
+
     def __init__(self, settings: Kafka, clock: Clock) -> None:
         self.clock = clock
         self._settings = settings
-        self._refusal: KafkaError | None = None
-        with _translated(settings):
-            own: dict[str, Any] = {"error_cb": self._note_refusal, "allow.auto.create.topics": False}
-            self._admin = AdminClient(_options(settings) | own)
+        self._permanent_error: KafkaError | None = None
+        with _translate_errors(settings):
+            options: dict[str, Any] = {"error_cb": self._remember_permanent_error, "allow.auto.create.topics": False}
+            self._admin = AdminClient(_connection_options(settings) | options)
 
-    def _note_refusal(self, error: KafkaError) -> None:
-        if error.code() in _REFUSALS:
-            self._refusal = error
+    def _remember_permanent_error(self, error: KafkaError) -> None:
+        if error.code() in _PERMANENT_ERRORS:
+            self._permanent_error = error
 
     @cached_property
     def _producer(self) -> Any:
-        own = {
+        options = {
             "enable.idempotence": True,
             "compression.type": "zstd",
             "partitioner": "murmur2_random",  # as Java's and kafka-python's
@@ -234,51 +257,55 @@ class ConfluentClient:
             "queue.buffering.max.messages": 0,
             "delivery.report.only.error": True,
         }
-        return ck.Producer(_options(self._settings) | own)
+        return ck.Producer(_connection_options(self._settings) | options)
 
     def consumer(self, membership: Membership | None = None) -> ConfluentConsumer:
         return ConfluentConsumer(self._settings, membership)
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
-        """Translates errors. A time-out does not itself say that a password or certificate was refused."""
-        with _translated(self._settings):
+    def _admin_errors(self) -> Iterator[None]:
+        """Translates an admin call's errors, and reports their real cause.
+
+        When a password or certificate is refused, the call only times out. The refusal goes to the error callback.
+        """
+        with _translate_errors(self._settings):
             try:
                 yield
             except KafkaException:
-                self._admin.poll(0)
-                refusal = self._refusal
-                self._refusal = None
-                if refusal:
-                    raise KafkaException(refusal) from None
+                self._admin.poll(0)  # runs the error callback
+                permanent_error = self._permanent_error
+                self._permanent_error = None
+                if permanent_error:
+                    raise KafkaException(permanent_error) from None
                 raise
 
     def topics(self) -> set[str]:
-        with self._asking():
+        with self._admin_errors():
             return set(self._admin.list_topics(None, TIMEOUT_S).topics)
 
     def describe(self, topic: str) -> Topic:
-        with self._asking():
-            answers = self._admin.describe_topics(ck.TopicCollection([topic]), request_timeout=TIMEOUT_S)
+        with self._admin_errors():
+            futures = self._admin.describe_topics(ck.TopicCollection([topic]), request_timeout=TIMEOUT_S)
             try:
-                found = answers[topic].result()
+                description = futures[topic].result()
             except KafkaException as raised:
                 error = raised.args[0]
                 if error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.LEADER_NOT_AVAILABLE):
                     return Topic(None, [])
-                if error.code() in _REFUSALS:
+                if error.code() in _PERMANENT_ERRORS:
                     raise ServerError(f"Kafka at {self._settings.bootstrap}: {topic}: {error.str()}") from raised
                 raise
-        return Topic(_spelled(found.topic_id), sorted(Partition(topic, each.id) for each in found.partitions))
+        partitions = sorted(Partition(topic, partition.id) for partition in description.partitions)
+        return Topic(_format_topic_id(description.topic_id), partitions)
 
     def group(self, name: str) -> Group:
-        with self._asking():
-            asked = [ck.ConsumerGroupTopicPartitions(name)]
-            offsets = self._admin.list_consumer_group_offsets(asked, request_timeout=TIMEOUT_S)[name].result()
-            found = self._admin.describe_consumer_groups([name], request_timeout=TIMEOUT_S)[name].result()
-        return Group({member.client_id for member in found.members}, bool(offsets.topic_partitions))
+        with self._admin_errors():
+            request = [ck.ConsumerGroupTopicPartitions(name)]
+            offsets = self._admin.list_consumer_group_offsets(request, request_timeout=TIMEOUT_S)[name].result()
+            description = self._admin.describe_consumer_groups([name], request_timeout=TIMEOUT_S)[name].result()
+        return Group({member.client_id for member in description.members}, bool(offsets.topic_partitions))
 
-    def firsts(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+    def first_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
 
     def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
@@ -291,32 +318,32 @@ class ConfluentClient:
     def _offsets(
         self,
         partitions: Collection[Partition],
-        which: OffsetSpec,
+        spec: OffsetSpec,
         isolation: ck.IsolationLevel = ck.IsolationLevel.READ_UNCOMMITTED,
     ) -> dict[Partition, int]:
         if not partitions:
             return {}
-        asked = {TopicPartition(*partition): which for partition in partitions}
-        with _translated(self._settings):
-            answers = self._admin.list_offsets(asked, isolation_level=isolation, request_timeout=TIMEOUT_S)
-            return {Partition(at.topic, at.partition): answer.result().offset for at, answer in answers.items()}
+        request = {TopicPartition(*partition): spec for partition in partitions}
+        with _translate_errors(self._settings):
+            futures = self._admin.list_offsets(request, isolation_level=isolation, request_timeout=TIMEOUT_S)
+            return {Partition(key.topic, key.partition): future.result().offset for key, future in futures.items()}
 
     def topic_settings(self, topic: str) -> dict[str, str] | None:
-        asked = [ConfigResource(ResourceType.TOPIC, topic)]
-        with _translated(self._settings):
-            [answer] = self._admin.describe_configs(asked, request_timeout=TIMEOUT_S).values()
+        request = [ConfigResource(ResourceType.TOPIC, topic)]
+        with _translate_errors(self._settings):
+            [future] = self._admin.describe_configs(request, request_timeout=TIMEOUT_S).values()
             try:
-                return {name: entry.value for name, entry in answer.result().items()}
+                return {name: entry.value for name, entry in future.result().items()}
             except KafkaException as raised:
-                if raised.args[0].code() in _REFUSALS:
+                if raised.args[0].code() in _PERMANENT_ERRORS:
                     return None
                 raise
 
     def create_topic(self, topic: str, partitions: int, settings: Mapping[str, str]) -> None:
-        with _translated(self._settings):
+        with _translate_errors(self._settings):
             try:
-                new = NewTopic(topic, partitions, -1, config=dict(settings))
-                self._admin.create_topics([new], request_timeout=TIMEOUT_S)[topic].result()
+                new_topic = NewTopic(topic, partitions, -1, config=dict(settings))
+                self._admin.create_topics([new_topic], request_timeout=TIMEOUT_S)[topic].result()
             except KafkaException as raised:
                 if raised.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise
@@ -324,18 +351,19 @@ class ConfluentClient:
     def send(self, topic: str, rows: Iterable[tuple[bytes, bytes]], partition: int | None = None) -> None:
         failures: list[KafkaError] = []
 
-        def note(error: KafkaError | None, _: object) -> None:
+        def on_delivery(error: KafkaError | None, _: object) -> None:
             if error:
                 failures.append(error)
 
-        with _translated(self._settings):
-            produce, to = self._producer.produce, -1 if partition is None else partition
+        with _translate_errors(self._settings):
+            produce = self._producer.produce
+            target_partition = -1 if partition is None else partition  # -1 lets the partitioner choose
             for key, value in rows:
-                produce(topic, value, key, to, note)
+                produce(topic, value, key, target_partition, on_delivery)
             self._producer.flush()
             if failures:
-                del self._producer
+                del self._producer  # the next send makes a new one
                 raise KafkaException(failures[0])
 
     def close(self) -> None:
-        """librdkafka's handles close when they are collected, and every send has been flushed."""
+        """Does nothing: librdkafka's handles close when they are collected, and every send has been flushed."""

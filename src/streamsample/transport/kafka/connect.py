@@ -7,6 +7,7 @@ from streamsample.transport.kafka.client import Client
 
 
 def open_client(settings: Kafka, clock: Clock) -> Client:
+    """Returns the adapter for `kafka.client`. Only the library that is chosen gets imported."""
     if settings.client == "kafka-python":
         from streamsample.transport.kafka.kafka_python import KafkaPythonClient
 

@@ -1,4 +1,4 @@
-"""The default client: kafka-python."""
+"""The adapter for kafka-python, the default client. `client.py` says what each method must do."""
 
 import sys
 import time
@@ -22,31 +22,32 @@ from streamsample.transport.kafka.client import (
     Fetched,
     Group,
     Membership,
-    OnChange,
     OutOfRangeError,
+    RebalanceCallback,
     Topic,
 )
 
 # Rebalances run on the client's own thread, so any call about a partition may find it gone.
-_REVOKED = (errors.IllegalStateError, KeyError, ValueError)
-_JOIN_S = 3
-_PASSING = (errors.RetriableError, errors.Cancelled, errors.NodeNotReadyError, errors.TooManyInFlightRequests)
+_REVOKED_ERRORS = (errors.IllegalStateError, KeyError, ValueError)
+_JOIN_WAIT_S = 3
+_TRANSIENT_ERRORS = (errors.RetriableError, errors.Cancelled, errors.NodeNotReadyError, errors.TooManyInFlightRequests)
 
 
 @contextmanager
-def _translated(settings: Kafka) -> Iterator[None]:
+def _translate_errors(settings: Kafka) -> Iterator[None]:
+    """Turns the library's errors into streamsample's."""
     try:
         yield
     except errors.OffsetOutOfRangeError as error:
         raise OutOfRangeError(str(error)) from error
     except errors.KafkaError as error:
-        kind = UnavailableError if isinstance(error, _PASSING) else ServerError
+        kind = UnavailableError if isinstance(error, _TRANSIENT_ERRORS) else ServerError
         may_be_refusal = "bootstrap" in str(error) and settings.security_protocol != "PLAINTEXT"
         hint = "; if it is up, authentication failed: check the password and certificates" if may_be_refusal else ""
         raise kind(f"Kafka at {settings.bootstrap}: {error}{hint}") from error
 
 
-def _options(settings: Kafka) -> dict[str, Any]:
+def _connection_options(settings: Kafka) -> dict[str, Any]:
     return {
         "bootstrap_servers": settings.bootstrap.replace(" ", "").split(","),
         "bootstrap_timeout_ms": TIMEOUT_S * 1000,
@@ -62,23 +63,25 @@ def _options(settings: Kafka) -> dict[str, Any]:
 
 
 def _new_consumer(settings: Kafka, **options: Any) -> Any:
-    fixed = {"enable_auto_commit": False, "allow_auto_create_topics": False, "metrics_enabled": False}
-    return kafka.KafkaConsumer(**_options(settings), **fixed, auto_offset_reset="none", **options)
+    fixed_options = {"enable_auto_commit": False, "allow_auto_create_topics": False, "metrics_enabled": False}
+    return kafka.KafkaConsumer(**_connection_options(settings), **fixed_options, auto_offset_reset="none", **options)
 
 
 def _discard(producer: Any) -> None:
-    """Ends a producer's thread, and drops its unsent rows. `close` alone flushes first, and stops if that fails."""
+    """Ends a producer's thread and drops its unsent rows. `close` alone flushes first, and stops if that fails."""
     producer._sender.force_close()
     with suppress(errors.KafkaError):
         producer.close(TIMEOUT_S)
 
 
 class KafkaPythonConsumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
+    """A `ClientConsumer` on kafka-python. It is also its own rebalance listener."""
+
     def __init__(self, settings: Kafka, membership: Membership | None) -> None:
         self._settings = settings
         self._is_joining = False
         identity = {"group_id": membership.group, "client_id": membership.client_id} if membership else {}
-        with _translated(settings):
+        with _translate_errors(settings):
             self._consumer = _new_consumer(
                 settings,
                 **identity,
@@ -92,23 +95,24 @@ class KafkaPythonConsumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc
                 heartbeat_interval_ms=1000,
             )
 
-    def subscribe(self, topics: Collection[str], on_change: OnChange) -> None:
-        self._on_change, self._is_joining = on_change, True
-        with _translated(self._settings):
+    def subscribe(self, topics: Collection[str], on_rebalance: RebalanceCallback) -> None:
+        self._on_rebalance = on_rebalance
+        self._is_joining = True
+        with _translate_errors(self._settings):
             self._consumer.subscribe(list(topics), listener=self)
-            self._consumer.topics()  # a leader that has no metadata yet assigns nothing
+            self._consumer.topics()  # fetches metadata, without which a group leader assigns nothing
 
     def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
         for partition in assigned:
             self._consumer.seek(partition, 0)  # or the client would look for a position in the group
         self._consumer.pause(*assigned)
-        self._on_change([Partition(*partition) for partition in assigned])
+        self._on_rebalance([Partition(*partition) for partition in assigned])
         self._is_joining = False
 
     def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
-        self._on_change(None)
+        self._on_rebalance(None)
         self._is_joining = True
-        # In 3.0, a rejoin that new metadata set off is forgotten if it outlasts one poll, and the consumer idles.
+        # kafka-python 3.0 forgets a rejoin that was triggered by new metadata if it outlasts one poll, and then idles.
         self._consumer._coordinator.request_rejoin()
 
     def assign(self, offsets: Mapping[Partition, int]) -> None:
@@ -117,60 +121,73 @@ class KafkaPythonConsumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc
             self.seek(partition, offset)
 
     def poll(self) -> dict[Partition, Fetched]:
-        with _translated(self._settings):
-            polled, consumer = {}, self._consumer
-            fetched, deadline = consumer.poll(WAIT_MS), time.monotonic() + _JOIN_S
+        with _translate_errors(self._settings):
+            consumer = self._consumer
+            records_by_partition = consumer.poll(WAIT_MS)
             # A join that ends between two polls is thrown away, and costs the whole group another rebalance.
-            while self._is_joining and not fetched and time.monotonic() < deadline:
-                fetched = consumer.poll(WAIT_MS)
-            for own, records in fetched.items():
-                offsets, values = [record.offset for record in records], [record.value for record in records]
-                polled[Partition(*own)] = Fetched(offsets, values, [r.timestamp for r in records], offsets[-1] + 1)
-            with suppress(*_REVOKED):
-                for own in consumer.assignment() - consumer.paused() - polled.keys():
-                    polled[Partition(*own)] = Fetched([], [], [], consumer.position(own, 0) or 0)
+            deadline = time.monotonic() + _JOIN_WAIT_S
+            while self._is_joining and not records_by_partition and time.monotonic() < deadline:
+                records_by_partition = consumer.poll(WAIT_MS)
+
+            polled = {}
+            for partition, records in records_by_partition.items():
+                offsets = [record.offset for record in records]
+                values = [record.value for record in records]
+                timestamps = [record.timestamp for record in records]
+                polled[Partition(*partition)] = Fetched(offsets, values, timestamps, offsets[-1] + 1)
+            # A partition that gave no records may still have moved past transaction markers.
+            with suppress(*_REVOKED_ERRORS):
+                for partition in consumer.assignment() - consumer.paused() - polled.keys():
+                    polled[Partition(*partition)] = Fetched([], [], [], consumer.position(partition, 0) or 0)
             return polled
 
     def seek(self, partition: Partition, offset: int) -> None:
-        with suppress(*_REVOKED):
+        with suppress(*_REVOKED_ERRORS):
             self._consumer.seek(kafka.TopicPartition(*partition), offset)
 
     def set_paused(self, partition: Partition, paused: bool) -> None:
-        with suppress(*_REVOKED):
-            (self._consumer.pause if paused else self._consumer.resume)(kafka.TopicPartition(*partition))
+        with suppress(*_REVOKED_ERRORS):
+            if paused:
+                self._consumer.pause(kafka.TopicPartition(*partition))
+            else:
+                self._consumer.resume(kafka.TopicPartition(*partition))
 
     def commit(self, offsets: Mapping[Partition, int]) -> None:
+        positions = {
+            kafka.TopicPartition(*partition): kafka.OffsetAndMetadata(offset, "", -1)
+            for partition, offset in offsets.items()
+        }
         with suppress(errors.KafkaError):
-            self._consumer.commit_async(
-                {kafka.TopicPartition(*p): kafka.OffsetAndMetadata(offset, "", -1) for p, offset in offsets.items()}
-            )
+            self._consumer.commit_async(positions)
 
     def close(self) -> None:
         self._consumer.close(timeout_ms=5000)
 
 
 class KafkaPythonClient:
+    """A `Client` on kafka-python. Each of its connections is opened on first use."""
+
     def __init__(self, settings: Kafka, clock: Clock) -> None:
         self.clock = clock
         self._settings = settings
 
     @cached_property
     def _admin(self) -> Any:
-        return kafka.KafkaAdminClient(**_options(self._settings), request_timeout_ms=TIMEOUT_S * 1000)
+        return kafka.KafkaAdminClient(**_connection_options(self._settings), request_timeout_ms=TIMEOUT_S * 1000)
 
     @cached_property
-    def _lookup(self) -> Any:
-        """Asks for offsets, on a connection where no fetch is waiting."""
+    def _offset_consumer(self) -> Any:
+        """A consumer that only looks up offsets, so that no lookup has to wait behind a fetch."""
         return _new_consumer(self._settings, request_timeout_ms=TIMEOUT_S * 1000)
 
     @cached_property
-    def _stable_lookup(self) -> Any:
+    def _stable_offset_consumer(self) -> Any:
         return _new_consumer(self._settings, request_timeout_ms=TIMEOUT_S * 1000, isolation_level="read_committed")
 
     @cached_property
     def _producer(self) -> Any:
         return kafka.KafkaProducer(
-            **_options(self._settings),
+            **_connection_options(self._settings),
             batch_size=2**18,
             linger_ms=1000,  # every send ends with a flush
             max_request_size=MAX_ROW_BYTES,
@@ -185,69 +202,72 @@ class KafkaPythonClient:
         return KafkaPythonConsumer(self._settings, membership)
 
     def topics(self) -> set[str]:
-        with _translated(self._settings):
+        with _translate_errors(self._settings):
             return set(self._admin.list_topics())
 
     def describe(self, topic: str) -> Topic:
-        with _translated(self._settings):
-            [found] = self._admin.describe_topics([topic])
-            if found["error_code"] == errors.TopicAuthorizationFailedError.errno:
+        with _translate_errors(self._settings):
+            [description] = self._admin.describe_topics([topic])
+            if description["error_code"] == errors.TopicAuthorizationFailedError.errno:
                 raise errors.TopicAuthorizationFailedError(topic)
-        partitions = sorted(Partition(topic, each["partition_index"]) for each in found["partitions"])
-        return Topic(str(found["topic_id"]) if found.get("topic_id") else None, partitions)
+        partitions = sorted(Partition(topic, entry["partition_index"]) for entry in description["partitions"])
+        return Topic(str(description["topic_id"]) if description.get("topic_id") else None, partitions)
 
     def group(self, name: str) -> Group:
-        with _translated(self._settings):
+        with _translate_errors(self._settings):
             try:
                 offsets = self._admin.list_group_offsets(name)[name]  # first, as it alone raises the broker's errors
                 members = self._admin.describe_groups([name])[name]["members"]
             except errors.KafkaError:
-                if admin := vars(self).pop("_admin", None):  # it would go on asking a former coordinator
+                admin = vars(self).pop("_admin", None)  # if it were kept, it would go on asking a former coordinator
+                if admin:
                     admin.close()
                 raise
         return Group({member["client_id"] for member in members}, bool(offsets))
 
-    def firsts(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        return self._offsets(lambda asked: self._lookup.beginning_offsets(asked), partitions)
+    def first_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return self._offsets(lambda asked: self._offset_consumer.beginning_offsets(asked), partitions)
 
     def ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        return self._offsets(lambda asked: self._lookup.end_offsets(asked), partitions)
+        return self._offsets(lambda asked: self._offset_consumer.end_offsets(asked), partitions)
 
     def stable_ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        return self._offsets(lambda asked: self._stable_lookup.end_offsets(asked), partitions)
+        return self._offsets(lambda asked: self._stable_offset_consumer.end_offsets(asked), partitions)
 
     def _offsets(self, ask: Callable[[list[Any]], Any], partitions: Collection[Partition]) -> dict[Partition, int]:
         asked = [kafka.TopicPartition(*partition) for partition in partitions]
         for _ in range(10):
-            # It raises KeyError for a partition that it knows no leader of, and then looks for one.
-            with _translated(self._settings), suppress(KeyError):
+            # The library raises KeyError for a partition that it knows no leader of, and then looks for one.
+            with _translate_errors(self._settings), suppress(KeyError):
                 return {Partition(*partition): offset for partition, offset in ask(asked).items()}
             time.sleep(WAIT_MS / 1000)
         raise UnavailableError(f"Kafka at {self._settings.bootstrap}: a partition has no leader")
 
     def topic_settings(self, topic: str) -> dict[str, str] | None:
-        with _translated(self._settings):
-            found = self._admin.describe_configs([ConfigResource("TOPIC", topic)], config_filter="all")
-        return {name: entry["value"] for name, entry in found["topic"][topic].items()} or None  # a refusal is empty
+        with _translate_errors(self._settings):
+            description = self._admin.describe_configs([ConfigResource("TOPIC", topic)], config_filter="all")
+        settings = {name: entry["value"] for name, entry in description["topic"][topic].items()}
+        return settings or None  # without the permission, the answer is empty
 
     def create_topic(self, topic: str, partitions: int, settings: Mapping[str, str]) -> None:
-        with _translated(self._settings), suppress(errors.TopicAlreadyExistsError):
+        with _translate_errors(self._settings), suppress(errors.TopicAlreadyExistsError):
             self._admin.create_topics({topic: {"num_partitions": partitions, "configs": settings}})
 
     def send(self, topic: str, rows: Iterable[tuple[bytes, bytes]], partition: int | None = None) -> None:
-        with _translated(self._settings):
+        with _translate_errors(self._settings):
             try:
-                sent = [self._producer.send(topic, value, key, None, partition) for key, value in rows]
+                futures = [self._producer.send(topic, value, key, None, partition) for key, value in rows]
                 self._producer.flush()
-                for future in sent:
+                for future in futures:
                     if not future.succeeded():
-                        future.get()
+                        future.get()  # raises its error
             except errors.KafkaError:
-                if producer := vars(self).pop("_producer", None):  # it may be stuck on a sequence number
+                producer = vars(self).pop("_producer", None)  # it may be stuck on a sequence number
+                if producer:
                     _discard(producer)
                 raise
 
     def close(self) -> None:
-        for part in ("_producer", "_lookup", "_stable_lookup", "_admin"):
-            if part in vars(self):
-                getattr(self, part).close()
+        for name in ("_producer", "_offset_consumer", "_stable_offset_consumer", "_admin"):
+            if name in vars(self):  # it has been opened
+                getattr(self, name).close()

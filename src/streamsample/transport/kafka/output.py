@@ -1,4 +1,4 @@
-"""Output as Kafka topics, one per channel, with each row keyed by its id."""
+"""Writes the output to Kafka, with one topic per channel and each row keyed by its id."""
 
 import logging
 import sys
@@ -20,122 +20,109 @@ from streamsample.transport.kafka.client import TIMEOUT_S, Client, OutOfRangeErr
 from streamsample.transport.kafka.settings import flaws_in, wanted_settings
 
 log = logging.getLogger(__name__)
-_JOURNAL_STEP = 1000
+_JOURNAL_PAGE_ROWS = 1000
 
 
-class _Keyed(msgspec.Struct):
+class _RowId(msgspec.Struct):
     id: str
 
 
-_decode_keyed = msgspec.json.Decoder(_Keyed).decode
+_decode_row_id = msgspec.json.Decoder(_RowId).decode
 
 
 class KafkaOutput:
-    """`epoch_of` takes a topic's name and id, and remembers the ids, so that a recreated topic is noticed."""
+    """An `Output` of topics, which it creates as they are needed.
+
+    `epoch_of` returns the epoch for a topic's name and id. It remembers the ids, so that a recreated topic is noticed.
+    """
 
     def __init__(self, client: Client, settings: Outputs, epoch_of: Callable[[str, str], OutputEpoch]) -> None:
         self._client = client
         self._settings = settings
         self._epoch_of = epoch_of
-        self._existing: set[Channel] = set()
-        self._journal: Generator[Chunk, None, None] | None = None
-        self._journal_id: str | None = None
-        self._last_chunk: Chunk | None = None
+        self._known_to_exist: set[Channel] = set()
+        self._journal_reader = _JournalReader(client)
 
     def describe(self, channel: Channel) -> str:
         return f"{self._settings.topic}" if channel == "labelled" else f"{self._settings.topic}.{channel}"
 
     def write(self, channel: Channel, lines: bytes) -> None:
-        """Rows get the time of writing as their timestamp, so retention never deletes them for their age."""
-        if channel not in self._existing:
-            self._epoch(channel, self._create(channel))
-        self._existing.discard(channel)  # until this call has succeeded, since the topic may have been deleted
-        rows = ((_decode_keyed(row).id.encode(), row) for row in lines.splitlines())
+        """Produces the rows. Their timestamp is the time of writing, so retention does not delete old events early."""
+        if channel not in self._known_to_exist:
+            self._epoch(channel, self._ensure_topic(channel))  # records the topic's id
+        self._known_to_exist.discard(channel)  # if the send fails, the topic may have been deleted
+        rows = ((_decode_row_id(row).id.encode(), row) for row in lines.splitlines())
         self._client.send(self.describe(channel), rows, 0 if channel == "journal" else None)
-        self._existing.add(channel)
+        self._known_to_exist.add(channel)
 
     def read(self, channel: Channel, bookmark: Bookmark | None = None) -> Iterator[bytes]:
         topic = self._client.describe(self.describe(channel))
         if not topic.partitions:
             return
-        bookmark = Bookmark() if bookmark is None else bookmark
-        firsts = self._client.firsts(topic.partitions)
-        if (deleted := sum(firsts.values())) and not bookmark and self._settings.kept_for(channel) is None:
-            log.warning("Kafka has deleted the oldest %d rows of %s", deleted, self.describe(channel))
-        starts = {at: max(first, bookmark.get((topic.id, at.number), 0)) for at, first in firsts.items()}
+        if bookmark is None:
+            bookmark = Bookmark()
+        first_offsets = self._client.first_offsets(topic.partitions)
+        deleted_rows = sum(first_offsets.values())
+        if deleted_rows and not bookmark and self._settings.kept_for(channel) is None:
+            log.warning("Kafka has deleted the oldest %d rows of %s", deleted_rows, self.describe(channel))
+        starts = {
+            partition: max(first, bookmark.get((topic.id, partition.number), 0))
+            for partition, first in first_offsets.items()
+        }
         for chunk in read_ranges(self._client, starts, self._client.stable_ends(topic.partitions)):
             yield from filter(None, chunk.values)
             bookmark[topic.id, chunk.partition] = chunk.stop
 
     def journal_after(self, offset: int) -> tuple[list[bytes], int, bool]:
-        """Its offsets include the topic's epoch, so a recreated journal is read from its start."""
-        topic = self._create("journal")
-        if topic.id != self._journal_id:
-            self._journal_id = topic.id
-            self._last_chunk = None
-        start = self._epoch("journal", topic).number * EPOCH_SPAN
-        journal = topic.partitions[0]
-        end = self._client.ends([journal])[journal]
+        """Reads on in the journal. Offsets include the topic's epoch, so a recreated journal is read from its start."""
+        topic = self._ensure_topic("journal")
+        self._journal_reader.follow(topic.id)
+        epoch_start = self._epoch("journal", topic).number * EPOCH_SPAN
+        partition = topic.partitions[0]
+        end = self._client.ends([partition])[partition]
+        is_in_this_topic = epoch_start <= offset <= epoch_start + end
+        start = offset - epoch_start if is_in_this_topic else 0
         try:
-            rows, stop = self._journal_rows(journal, offset - start if start <= offset <= start + end else 0, end)
+            rows, stop = self._journal_reader.read_page(partition, start, end)
         except OutOfRangeError as error:
-            raise UnavailableError(f"{journal.stream} was cut while it was being read") from error
-        return rows, start + stop, stop >= end
+            raise UnavailableError(f"{partition.stream} was cut while it was being read") from error
+        return rows, epoch_start + stop, stop >= end
 
     def deleted_before(self, channel: Channel) -> int | None:
         topic = self._client.describe(self.describe(channel))
         if not topic.partitions:
             return None
         epoch = self._epoch(channel, topic)
-        bounds = [epoch.first_seen] if epoch.number else []
-        if trimmed := {partition: first for partition, first in self._client.firsts(topic.partitions).items() if first}:
-            bounds += self._first_written(trimmed)
+        bounds = [epoch.first_seen] if epoch.number else []  # the rows of earlier epochs went with their topics
+        first_offsets = self._client.first_offsets(topic.partitions)
+        trimmed = {partition: first for partition, first in first_offsets.items() if first}
+        if trimmed:
+            bounds += self._oldest_row_times(trimmed)
         return max(bounds, default=None)
 
     def flaws(self) -> list[Flaw]:
-        self._client.describe(self.describe("journal"))  # a refusal here, as of a password, ends the inspection
-        return [flaw for channel in get_args(Channel) for flaw in self._flaws(channel)]
-
-    def close(self) -> None:
-        if self._journal:
-            self._journal.close()
+        # This raises for a refused password. Below, that would pass for a missing permission, once per channel.
+        self._client.describe(self.describe("journal"))
+        return [flaw for channel in get_args(Channel) for flaw in self._channel_flaws(channel)]
 
     def expire(self) -> None:
-        """The broker does that."""
+        """Does nothing, since the broker applies the retention."""
 
-    def _journal_rows(self, journal: Partition, offset: int, end: int) -> tuple[list[bytes], int]:
-        """The next rows and the offset after them. One consumer stays open, since an annotator waits for this."""
-        if offset == end:
-            return [], end
-        chunk = self._last_chunk
-        self._last_chunk = None  # until this call has succeeded
-        if chunk is None or not chunk.start <= offset <= chunk.stop + _JOURNAL_STEP or end < chunk.stop:
-            self.close()
-            if (first := self._client.firsts([journal])[journal]) > offset:
-                log.warning("Kafka has deleted %d entries of %s; reading the rest", first - offset, journal.stream)
-                offset = first
-            if offset >= end:
-                return [], offset
-            self._journal = read_ranges(self._client, {journal: offset}, {journal: sys.maxsize})
-            chunk = next(self._journal)
-        while chunk.stop <= offset and self._journal:
-            chunk = next(self._journal)
-        self._last_chunk = chunk
-        wanted = chunk.between(offset, chunk.stop).first(_JOURNAL_STEP)
-        return list(filter(None, wanted.values)), wanted.stop
+    def close(self) -> None:
+        self._journal_reader.close()
 
-    def _first_written(self, firsts: dict[Partition, int]) -> list[int]:
-        """Just after when each partition's oldest row was written, or now for a partition that has none left."""
-        ends = self._client.stable_ends(list(firsts))
-        written: dict[int, int] = {}
-        stops = {partition: min(first + 1, ends[partition]) for partition, first in firsts.items()}
-        with closing(read_ranges(self._client, firsts, stops)) as chunks:
+    def _oldest_row_times(self, first_offsets: dict[Partition, int]) -> list[int]:
+        """Returns, per partition, a time just after its oldest row was written, or now if it has no rows left."""
+        ends = self._client.stable_ends(list(first_offsets))
+        stops = {partition: min(first + 1, ends[partition]) for partition, first in first_offsets.items()}
+        written_at: dict[int, int] = {}
+        with closing(read_ranges(self._client, first_offsets, stops)) as chunks:
             for chunk in chunks:
                 if len(chunk.arrivals):
-                    written[chunk.partition] = chunk.arrivals.item(0) + 1000  # timestamps are whole milliseconds
-        return [written.get(partition.number, self._client.clock()) for partition in firsts]
+                    written_at[chunk.partition] = chunk.arrivals.item(0) + 1000  # timestamps are whole milliseconds
+        return [written_at.get(partition.number, self._client.clock()) for partition in first_offsets]
 
-    def _flaws(self, channel: Channel) -> list[Flaw]:
+    def _channel_flaws(self, channel: Channel) -> list[Flaw]:
         name = self.describe(channel)
         try:
             if not self._client.describe(name).partitions:
@@ -153,16 +140,69 @@ class KafkaOutput:
     def _epoch(self, channel: Channel, topic: Topic) -> OutputEpoch:
         return self._epoch_of(self.describe(channel), topic.id) if topic.id else OutputEpoch(0, 0)
 
-    def _create(self, channel: Channel) -> Topic:
+    def _ensure_topic(self, channel: Channel) -> Topic:
         """Describes the channel's topic, after creating it if there is none."""
         name = self.describe(channel)
-        if (topic := self._client.describe(name)).partitions:
+        topic = self._client.describe(name)
+        if topic.partitions:
             return topic
-        settings = wanted_settings(self._settings.kept_for(channel))
-        self._client.create_topic(name, 1 if channel == "journal" else -1, settings)
+        partition_count = 1 if channel == "journal" else -1  # the journal needs one total order
+        self._client.create_topic(name, partition_count, wanted_settings(self._settings.kept_for(channel)))
         deadline = time.monotonic() + TIMEOUT_S
-        while not (topic := self._client.describe(name)).partitions:
+        while True:
+            topic = self._client.describe(name)
+            if topic.partitions:
+                return topic
             if time.monotonic() > deadline:
                 raise UnavailableError(f"Kafka has not finished creating {name}")
             time.sleep(0.02)
-        return topic
+
+
+class _JournalReader:
+    """Reads the journal's partition a page at a time.
+
+    An annotator waits while an answer is read back, so one consumer stays open between calls.
+    """
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._topic_id: str | None = None
+        self._chunks: Generator[Chunk, None, None] | None = None  # holds the open consumer
+        self._last_chunk: Chunk | None = None  # None means that the next read opens a new consumer
+
+    def follow(self, topic_id: str | None) -> None:
+        """Notes the topic's current id, and forgets what was fetched if that has changed."""
+        if topic_id != self._topic_id:
+            self._topic_id = topic_id
+            self._last_chunk = None
+
+    def read_page(self, partition: Partition, offset: int, end: int) -> tuple[list[bytes], int]:
+        """Returns the next rows from `offset`, and the offset after them. All offsets are the broker's."""
+        if offset == end:
+            return [], end
+        chunk = self._last_chunk
+        self._last_chunk = None  # until this call has succeeded
+        if chunk is None or not _can_read_on(chunk, offset, end):
+            self.close()
+            first = self._client.first_offsets([partition])[partition]
+            if first > offset:
+                log.warning("Kafka has deleted %d entries of %s; reading the rest", first - offset, partition.stream)
+                offset = first
+            if offset >= end:
+                return [], offset
+            self._chunks = read_ranges(self._client, {partition: offset}, {partition: sys.maxsize})
+            chunk = next(self._chunks)
+        while chunk.stop <= offset and self._chunks:
+            chunk = next(self._chunks)
+        self._last_chunk = chunk
+        page = chunk.between(offset, chunk.stop).first(_JOURNAL_PAGE_ROWS)
+        return list(filter(None, page.values)), page.stop
+
+    def close(self) -> None:
+        if self._chunks:
+            self._chunks.close()
+
+
+def _can_read_on(last_chunk: Chunk, offset: int, end: int) -> bool:
+    """Returns whether `offset` is in or shortly after the last chunk, and the log has not been cut since."""
+    return last_chunk.start <= offset <= last_chunk.stop + _JOURNAL_PAGE_ROWS and last_chunk.stop <= end

@@ -1,4 +1,7 @@
-"""Records behind a schema registry's prefix: a zero byte and a schema's id."""
+"""Turns records in a schema registry's wire format into JSON.
+
+Such a record is a zero byte, a four-byte schema id, and then Avro or JSON.
+"""
 
 import io
 import json
@@ -15,13 +18,19 @@ from confluent_kafka.schema_registry.error import SchemaRegistryError
 from streamsample.config.servers import Registry, revealed
 from streamsample.errors import RecordError, ServerError, UnavailableError
 
-_ASK_AGAIN_S = 60
-_MAX_SCHEMAS = 10_000
-_encode = msgspec.json.Encoder(decimal_format="number").encode
+Reader = Callable[[bytes], bytes]  # turns the body of a record with one schema into JSON
+
+_RETRY_FAILED_SCHEMA_S = 60
+_MAX_FAILED_SCHEMAS = 10_000
+_encode_json = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class SchemaDecoder:
-    """Gives the JSON for a framed record. A registry that is down pauses the worker; it fails no record."""
+    """A function from a framed record to its JSON. It fetches each schema once.
+
+    A bad record or schema raises RecordError, which makes a dead letter. A registry that is down raises
+    UnavailableError, so the worker waits and no record fails.
+    """
 
     def __init__(self, settings: Registry) -> None:
         options = {
@@ -34,76 +43,93 @@ class SchemaDecoder:
             "ssl.key.location": settings.key_file,
         }
         self._client = SchemaRegistryClient({name: value for name, value in options.items() if value is not None})
-        self._readers: dict[bytes, Callable[[bytes], bytes]] = {}
-        self._refusals: dict[bytes, tuple[float, str]] = {}
+        # Both are keyed by a record's five-byte prefix.
+        self._readers: dict[bytes, Reader] = {}
+        self._failures: dict[bytes, tuple[float, str]] = {}  # when to ask again, and why the schema cannot be used
 
     def __call__(self, value: bytes) -> bytes:
         prefix = value[:5]
-        return (self._readers.get(prefix) or self._reader(prefix))(value[5:])
+        reader = self._readers.get(prefix) or self._add_reader(prefix)
+        return reader(value[5:])
 
-    def _reader(self, prefix: bytes) -> Callable[[bytes], bytes]:
-        until, reason = self._refusals.get(prefix, (0.0, ""))
-        if time.monotonic() > until:
+    def _add_reader(self, prefix: bytes) -> Reader:
+        """Makes and caches a schema's reader. A failure is cached too, for a minute, to spare the registry."""
+        retry_at, reason = self._failures.get(prefix, (0.0, ""))
+        if time.monotonic() > retry_at:
+            schema_id = int.from_bytes(prefix[1:])
             try:
-                return self._readers.setdefault(prefix, self._fetch(int.from_bytes(prefix[1:])))
+                return self._readers.setdefault(prefix, self._make_reader(schema_id))
             except RecordError as error:
-                if len(self._refusals) > _MAX_SCHEMAS:
-                    self._refusals.clear()
-                reason = f"schema {int.from_bytes(prefix[1:])} {error}"
-                self._refusals[prefix] = time.monotonic() + _ASK_AGAIN_S, reason
+                if len(self._failures) > _MAX_FAILED_SCHEMAS:
+                    self._failures.clear()
+                reason = f"schema {schema_id} {error}"
+                self._failures[prefix] = (time.monotonic() + _RETRY_FAILED_SCHEMA_S, reason)
         raise RecordError(reason)
 
-    def _fetch(self, schema_id: int) -> Callable[[bytes], bytes]:
-        schema = self._ask(lambda: self._client.get_schema(schema_id))
+    def _make_reader(self, schema_id: int) -> Reader:
+        """Fetches a schema and returns its reader. A RecordError's message completes the sentence "schema ID ..."."""
+        schema = _call_registry(self._client.get_schema, schema_id)
         if schema.schema_type == "JSON":
-            return bytes
+            return bytes  # the body is JSON already
         if schema.schema_type not in (None, "AVRO"):
             raise RecordError(f"is {schema.schema_type}; Avro and JSON can be read")
-        named: dict[str, Any] = {}
+        named_types: dict[str, Any] = {}
         try:
-            _takes_bytes(parsed := self._parse(schema, named), named)
+            avro_schema = self._parse_avro_schema(schema, named_types)
+            _check_bounded(avro_schema, named_types)
         except (ValueError, fastavro.schema.SchemaParseException) as error:
             raise RecordError(f"is not valid Avro: {error}") from None
 
         def read(body: bytes) -> bytes:
             with suppress(Exception):  # fastavro raises many kinds, and their messages may quote a dropped field
-                return _encode(fastavro.schemaless_reader(io.BytesIO(body), parsed, None))
+                return _encode_json(fastavro.schemaless_reader(io.BytesIO(body), avro_schema, None))
             raise RecordError(f"the record does not fit its Avro schema, {schema_id}")
 
         return read
 
-    def _parse(self, schema: Any, named: dict[str, Any]) -> Any:
-        for ref in schema.references or ():
-            if ref.name not in named:
-                self._parse(self._ask(lambda r=ref: self._client.get_version(r.subject, r.version)).schema, named)
-        return fastavro.parse_schema(json.loads(schema.schema_str), named)
-
-    def _ask(self, request: Callable[..., Any]) -> Any:
-        try:
-            return request()
-        except SchemaRegistryError as error:
-            if error.http_status_code == 404:
-                raise RecordError("is not in the registry") from None
-            kind = ServerError if error.http_status_code in (401, 403) else UnavailableError
-            raise kind(f"the schema registry answers with HTTP status {error.http_status_code}") from None
-        except Exception as error:  # whichever HTTP library the client uses
-            raise UnavailableError(f"the schema registry cannot be reached: {type(error).__name__}") from None
+    def _parse_avro_schema(self, schema: Any, named_types: dict[str, Any]) -> Any:
+        """Parses a schema, after fetching those that it refers to. Their types are added to `named_types`."""
+        for reference in schema.references or ():
+            if reference.name not in named_types:
+                version = _call_registry(self._client.get_version, reference.subject, reference.version)
+                self._parse_avro_schema(version.schema, named_types)
+        return fastavro.parse_schema(json.loads(schema.schema_str), named_types)
 
 
-def _takes_bytes(schema: Any, named: dict[str, Any], within: tuple[str, ...] = ()) -> bool:
-    """Whether every value of the type takes up input. Refuses a type that lets a few bytes stand for a record of any
-    depth or length."""
-    if isinstance(schema, list):
+def _call_registry(method: Callable[..., Any], *args: Any) -> Any:
+    """Calls a method of the registry's client, and turns its errors into streamsample's."""
+    try:
+        return method(*args)
+    except SchemaRegistryError as error:
+        if error.http_status_code == 404:
+            raise RecordError("is not in the registry") from None
+        kind = ServerError if error.http_status_code in (401, 403) else UnavailableError
+        raise kind(f"the schema registry answers with HTTP status {error.http_status_code}") from None
+    except Exception as error:  # of whichever HTTP library the client uses
+        raise UnavailableError(f"the schema registry cannot be reached: {type(error).__name__}") from None
+
+
+def _check_bounded(schema: Any, named_types: dict[str, Any], enclosing_records: tuple[str, ...] = ()) -> bool:
+    """Raises RecordError for an Avro type that lets a small input decode to a value of any depth or length.
+
+    Those are recursive records, and arrays whose items take no bytes. To find the latter, it returns whether every
+    value of this type takes at least one byte.
+    """
+    if isinstance(schema, list):  # a union, whose branch number takes a byte
         for branch in schema:
-            _takes_bytes(branch, named, within)
+            _check_bounded(branch, named_types, enclosing_records)
         return True
-    schema = named.get(schema, {"type": schema}) if isinstance(schema, str) else schema
+    if isinstance(schema, str):
+        schema = named_types.get(schema, {"type": schema})
     if schema["type"] == "record":
-        if schema["name"] in within:
+        if schema["name"] in enclosing_records:
             raise RecordError("is recursive, so its records have no limit of depth")
-        return sum(_takes_bytes(field["type"], named, (*within, schema["name"])) for field in schema["fields"]) > 0
-    if schema["type"] == "array" and not _takes_bytes(schema["items"], named, within):
+        enclosing_records = (*enclosing_records, schema["name"])
+        # A list and not a generator, so that every field is checked.
+        takes_bytes = [_check_bounded(field["type"], named_types, enclosing_records) for field in schema["fields"]]
+        return any(takes_bytes)
+    if schema["type"] == "array" and not _check_bounded(schema["items"], named_types, enclosing_records):
         raise RecordError("has a list of empty values, so its records have no limit of length")
     if schema["type"] == "map":
-        _takes_bytes(schema["values"], named, within)
+        _check_bounded(schema["values"], named_types, enclosing_records)
     return bool(schema["type"] != "null" and schema.get("size") != 0)

@@ -1,4 +1,8 @@
-"""Topics as a source, read in a consumer group."""
+"""Reads Kafka topics as a `Source`, in a consumer group.
+
+The group only shares the partitions out among the workers. The positions are in Redis, so each newly assigned partition
+stays paused until the worker seeks it.
+"""
 
 import logging
 import time
@@ -14,30 +18,33 @@ from streamsample.errors import GapError, ReopenError, ServerError, UnavailableE
 from streamsample.transport.kafka.client import Client, Membership, OutOfRangeError, Topic
 
 log = logging.getLogger(__name__)
-_TRUST_IDS_S = 0.6  # a little over the time between a worker's calls of `ends`, which checks them anyway
+_ID_CHECK_INTERVAL_S = 0.6  # a little over the time between a worker's calls of `ends`, which checks them anyway
 
 
 class Epoch(NamedTuple):
-    """Which of the topics that have had a name is read."""
+    """The incarnation of a topic that is being read. `core.offsets` explains epochs."""
 
     topic_id: str | None
     start: int  # added to the broker's offsets
 
 
 class KafkaSource:
-    """Its offsets include each topic's epoch. It raises ReopenError if a topic is created again."""
+    """A `Source` of the topics in `epochs`.
+
+    The offsets that it takes and returns include each topic's epoch. It raises ReopenError if a topic is recreated.
+    """
 
     def __init__(self, client: Client, membership: Membership, epochs: Mapping[str, Epoch]) -> None:
         self._client = client
         self._epochs = epochs
-        self._ids_checked = time.monotonic()
+        self._ids_checked_at = time.monotonic()
         self._open_transactions: dict[Partition, int] = {}
-        self._positions: dict[Partition, int | None] = {}  # as the broker counts
+        self._positions: dict[Partition, int | None] = {}  # the broker's offsets, without the epoch
         self.has_joined = False
         self._consumer = client.consumer(membership)
-        self._consumer.subscribe(list(epochs), self._take_over)
+        self._consumer.subscribe(list(epochs), self._on_rebalance)
 
-    def _take_over(self, owned: Collection[Partition] | None) -> None:
+    def _on_rebalance(self, owned: Collection[Partition] | None) -> None:
         self._positions = dict.fromkeys(owned or ())  # the real positions are in Redis, not in the group
         self.has_joined = owned is not None
         if owned:
@@ -45,7 +52,7 @@ class KafkaSource:
 
     def positions(self) -> Mapping[Partition, int | None]:
         return {
-            partition: None if offset is None else self._epochs[partition.stream].start + offset
+            partition: None if offset is None else self._with_epoch(partition, offset)
             for partition, offset in list(self._positions.items())
         }
 
@@ -53,38 +60,37 @@ class KafkaSource:
         try:
             polled = self._consumer.poll()
         except OutOfRangeError:
-            self._positions = dict.fromkeys(self._positions)  # the seeks that follow say what is missing
+            self._positions = dict.fromkeys(self._positions)  # the worker seeks again, which reports any gap
             return []
-        chunks, positions = [], self._positions
+        positions = self._positions  # a rebalance on another thread may replace the attribute
+        chunks = []
         for partition, fetched in polled.items():
-            if (start := positions.get(partition)) is not None and fetched.stop > start:
-                chunks.append(
-                    _shifted(
-                        fetched.chunk(partition, start, self._client.clock()), self._epochs[partition.stream].start
-                    )
-                )
+            start = positions.get(partition)
+            if start is not None and fetched.stop > start:
+                chunk = fetched.to_chunk(partition, start, self._client.clock())
+                chunks.append(_shift_offsets(chunk, self._epochs[partition.stream].start))
                 positions[partition] = fetched.stop
-        if chunks and time.monotonic() > self._ids_checked + _TRUST_IDS_S:
-            self._checked_partitions()
+        if chunks and time.monotonic() > self._ids_checked_at + _ID_CHECK_INTERVAL_S:
+            self._checked_partitions()  # so that records of a recreated topic are not taken for the old one's
         return chunks
 
     def seek(self, partition: Partition, offset: int | None) -> int:
-        positions = self._positions
+        positions = self._positions  # a rebalance on another thread may replace the attribute
         start = self._checked_offset(partition, offset)
         if partition in positions:
             self._consumer.seek(partition, start)
             positions[partition] = start
-        return self._epochs[partition.stream].start + start
+        return self._with_epoch(partition, start)
 
     def ends(self) -> Mapping[Partition, int]:
         partitions = self._checked_partitions()
         ends = self._client.ends(partitions)
         self._open_transactions = {
-            partition: self._epochs[partition.stream].start + stable
+            partition: self._with_epoch(partition, stable)
             for partition, stable in self._client.stable_ends(partitions).items()
             if stable < ends[partition]
         }
-        return {partition: self._epochs[partition.stream].start + end for partition, end in ends.items()}
+        return {partition: self._with_epoch(partition, end) for partition, end in ends.items()}
 
     def open_transactions(self) -> Mapping[Partition, int]:
         return self._open_transactions
@@ -100,10 +106,13 @@ class KafkaSource:
     def close(self) -> None:
         self._consumer.close()
 
+    def _with_epoch(self, partition: Partition, offset: int) -> int:
+        return self._epochs[partition.stream].start + offset
+
     def _checked_partitions(self) -> list[Partition]:
-        """The partitions of all the topics. Fails unless these are still the topics that reading began with."""
+        """Returns the partitions of all the topics, after checking that none has been deleted or recreated."""
         partitions = [partition for topic in self._epochs for partition in self._checked_topic(topic).partitions]
-        self._ids_checked = time.monotonic()
+        self._ids_checked_at = time.monotonic()
         return partitions
 
     def _checked_topic(self, name: str) -> Topic:
@@ -115,9 +124,9 @@ class KafkaSource:
         return topic
 
     def _checked_offset(self, partition: Partition, offset: int | None) -> int:
-        """The broker's offset to read from. Fails if the records from `offset` on are gone."""
+        """Returns the broker's offset for a seek, after checking that the partition still has the records there."""
         topic = self._checked_topic(partition.stream)
-        first = self._client.firsts([partition])[partition]
+        first = self._client.first_offsets([partition])[partition]
         if offset is None:
             return first
         offset -= self._epochs[partition.stream].start
@@ -128,21 +137,24 @@ class KafkaSource:
             )
         if offset < first:
             raise GapError(f"Kafka deleted {first - offset:,} records of {where} before they were read")
-        if offset > (end := self._client.ends([partition])[partition]):
-            kind = ServerError if topic.id else ReopenError  # with no id, this is how a new topic shows
+        end = self._client.ends([partition])[partition]
+        if offset > end:
+            kind = ServerError if topic.id else ReopenError  # without ids, this is the only sign of a new topic
             raise kind(f"{where} ends at offset {end}, but was read up to {offset}: its log was cut")
         return offset
 
 
 def existing_topic(client: Client, name: str) -> Topic:
-    """Describes a topic, and fails with the names of others if there is none."""
-    if (topic := client.describe(name)).partitions:
+    """Describes a topic. If it does not exist, raises a ServerError that lists the topics that do."""
+    topic = client.describe(name)
+    if topic.partitions:
         return topic
     visible = sorted(other for other in client.topics() if not other.startswith("_"))
     raise ServerError(f'Kafka has no topic "{name}"; {choices(name, visible[:50])}')
 
 
-def _shifted(chunk: Chunk, by: int) -> Chunk:
-    if not by:
+def _shift_offsets(chunk: Chunk, shift: int) -> Chunk:
+    if not shift:
         return chunk
-    return replace(chunk, start=chunk.start + by, stop=chunk.stop + by, offsets=[at + by for at in chunk.offsets])
+    offsets = [offset + shift for offset in chunk.offsets]
+    return replace(chunk, start=chunk.start + shift, stop=chunk.stop + shift, offsets=offsets)
