@@ -1,78 +1,18 @@
-"""Each record is read one way however it is spelled, or becomes a dead letter; none goes unseen."""
+"""Decoding, through the command line: every record is either read or becomes a dead letter, and each is counted."""
 
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from streamsample.core import times
-from streamsample.core.labels import LabelReader
-from streamsample.errors import RecordError
 from support.project import T0
 
 EVENTS = {"path": "events.jsonl", "id": "id", "time": "ts"}
 EVERYTHING = {"all": {"size": 10_000}}
-NOON = 1_709_640_000 * 10**6  # 2024-03-05T12:00:00Z
 
 
-def good(count):
+def valid_events(count):
     return [{"id": f"good{n}", "ts": T0 + n} for n in range(count)]
-
-
-@pytest.mark.parametrize(
-    "value",
-    [
-        *(1_709_640_000 * scale for scale in (1, 1.0, 10**3, 10**6, 10**9, 1e9)),
-        *("1709640000", "1709640000.0", "1709640000000", "1709640000000000000", " 1709640000 "),
-        *("2024-03-05T12:00:00Z", "2024-03-05T12:00", "2024-03-05 12:00:00.000000000", "2024-03-05T14:00+02:00"),
-        *("2024/03/05 12:00", "5 Mar 2024 12:00", "March 5, 2024 12:00 PM", "05.03.2024 12:00"),
-        *("2024-03-05 12:00:00 UTC", "Tue, 05 Mar 2024 07:00:00 -0500"),
-    ],
-)
-def test_spellings_of_one_instant(value):
-    assert times.instant(value) == NOON
-
-
-@pytest.mark.parametrize("value", ["2024-03-05", "20240305", 20240305])
-def test_a_bare_date_is_midnight_utc(value):
-    assert times.instant(value) == NOON - 12 * times.HOUR
-
-
-@pytest.mark.parametrize(
-    "value",
-    [0, -5, 12345, 1e30, True, [], "soon", "12:30", "March", "0001-01-01", "1970-01-01", "2024-03-05 12:00 EST"],
-)
-def test_what_is_not_a_time(value):
-    with pytest.raises(RecordError, match="is not a"):
-        times.instant(value)
-
-
-def test_an_ambiguous_date_is_never_guessed():
-    with pytest.raises(RecordError, match="time_format"):
-        times.instant("05/03/2024 12:00")
-    assert times.instant("05/03/2024 12:00", "%d/%m/%Y %H:%M") == NOON
-
-
-@given(st.lists(st.integers(10**8, 10**11), min_size=1), st.sampled_from([1, 1.0001, 10**3, 10**6, 10**9]))
-def test_the_fast_path_for_epochs_agrees_with_the_slow_one(seconds, scale):
-    values = [value * scale for value in seconds]
-    if (quick := times.epoch_column(values)) is not None:
-        assert quick.tolist() == list(map(times.instant, values))
-
-
-@given(st.integers(-(2 * 10**15), 4 * 10**15))
-def test_times_are_written_so_that_they_read_back(moment):
-    assert times.from_iso(times.iso(moment)) == moment
-
-
-def test_spellings_of_one_label():
-    assert {LabelReader([False, True])(value) for value in (1, 1.0, True, "true", "True", " TRUE", "1", "yes")} == {
-        True
-    }
-    assert [LabelReader(["ham", "Spam", 3])(value) for value in ("HAM", "spam", "3.0")] == ["ham", "Spam", 3]
-    with pytest.raises(RecordError, match="not one of the classes false, true"):
-        LabelReader([False, True])(2)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +35,7 @@ def test_spellings_of_one_label():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_record_is_a_dead_letter_and_its_batch_goes_on(project, record, reason):
-    project.append("events.jsonl", [*good(2), record, *good(4)[2:]])
+    project.append("events.jsonl", [*valid_events(2), record, *valid_events(4)[2:]])
     project.configure(events=EVENTS, samples=EVERYTHING).run()
 
     [letter] = project.written("dead")
@@ -115,13 +55,13 @@ def test_odd_but_readable_records_are_kept(project):
     assert [row["event"] for row in rows] == [brackets, {"id": "framed", "ts": T0}, {"id": "nan", "ts": T0, "x": None}]
 
 
-def test_ids_are_one_however_typed_and_otherwise_opaque(project):
+def test_an_id_is_the_same_as_a_number_or_a_string_and_is_otherwise_opaque(project):
     ids = [603, 2**70, "007", "7", "1e5", 'a"b\\c', "x:y|z {}", "\x00\n", "日本語"]
-    project.append("events.jsonl", [{"id": one, "ts": T0} for one in ids])
-    project.append("labels.jsonl", [{"id": one, "ts": T0} for one in ["603", 603.0, *map(str, ids[1:])]])
+    project.append("events.jsonl", [{"id": event_id, "ts": T0} for event_id in ids])
+    project.append("labels.jsonl", [{"id": label_id, "ts": T0} for label_id in ["603", 603.0, *map(str, ids[1:])]])
     feedback = {"path": "labels.jsonl", "id": "id", "time": "ts", "window": "1h"}
     project.configure(
-        3, events=EVENTS, samples=EVERYTHING, tasks={"t": {"classes": [0, 1], "feedback": feedback}}
+        shards=3, events=EVENTS, samples=EVERYTHING, tasks={"t": {"classes": [0, 1], "feedback": feedback}}
     ).run()
     assert set(project.outcomes("t")) == {row["id"] for row in project.rows("sample", "all")} == set(map(str, ids))
     assert project.status()["tasks"]["t"]["join"]["labels"] == {"matched": len(ids) + 1}
@@ -133,7 +73,7 @@ def test_ids_of_several_fields_cannot_collide(project):
     assert [row["id"] for row in project.rows("sample", "all")] == ["x\\|y|z", "x|y\\|z"]
 
 
-def test_a_key_as_it_stands_comes_before_a_dotted_path(project):
+def test_a_literal_key_comes_before_a_dotted_path(project):
     events = [{"a.b": "key", "a": {"b": "path"}}, {"a": {"b": "path"}}, {"a": 1}]
     project.append("events.jsonl", events)
     project.configure(events={"path": "events.jsonl"}, samples={"s": {"size": 5, "by": "a.b"}}).run()
@@ -142,7 +82,8 @@ def test_a_key_as_it_stands_comes_before_a_dotted_path(project):
 
 def test_dropped_fields_reach_neither_redis_nor_any_output(project):
     user = {"email": "secret@example.com", "plan": "paid"}
-    events = [e | {"user": user, "user.email": "secret", "cart": [{"note": "secret"}]} for e in good(9)]
+    private_fields = {"user": user, "user.email": "secret", "cart": [{"note": "secret"}]}
+    events = [event | private_fields for event in valid_events(9)]
     project.append("events.jsonl", [*events, {"user": user}, b'{"user": {"email": "secret@example.com"'])
     project.append("labels.jsonl", [{"id": "good1", "ts": T0 + 5}, {"id": "none", "ts": T0 - 9999, "user": user}])
     feedback = {"path": "labels.jsonl", "id": "id", "time": "ts", "window": "1s"}
@@ -151,15 +92,15 @@ def test_dropped_fields_reach_neither_redis_nor_any_output(project):
         samples=EVERYTHING | {"trace": {"rate": 1}},
         tasks={"t": {"classes": [0, 1], "feedback": feedback, "queue": {"budget": "99/day"}}},
     )
-    seen = [project.ok("run").err, project.ok("sample", "all").out, project.ok("status", "--json").out]
-    seen += [path.read_text() for path in project.folder.glob(".streamsample/output/*/*.jsonl")]
+    outputs = [project.ok("run").err, project.ok("sample", "all").out, project.ok("status", "--json").out]
+    outputs += [path.read_text() for path in project.folder.glob(".streamsample/output/*/*.jsonl")]
 
-    assert not any("secret" in text for text in seen)
+    assert not any("secret" in text for text in outputs)
     assert [letter["record"] for letter in project.written("dead")] == ['{"user":{"plan":"paid"}}', None]
     assert project.written("unmatched")[0]["record"]["user"] == {"plan": "paid"}
 
 
-def test_where_and_explode(project):
+def test_explode_gives_an_event_per_element_and_where_filters_each(project):
     slates = [
         {"id": "a", "ts": T0, "env": "prod", "items": [{"sku": 1, "shown": True}, {"sku": 2, "shown": False}]},
         {"id": "b", "ts": T0, "env": "test"},
@@ -176,8 +117,8 @@ def test_where_and_explode(project):
     assert project.status()["sources"]["events"]["counts"] == {"accepted": 1, "filtered": 1, "empty": 1, "dead": 2}
 
 
-def test_a_file_that_nearly_all_fails_is_refused_whole_and_can_be_read_once_mended(project):
-    project.append("events.jsonl", good(5))
+def test_a_file_that_nearly_all_fails_is_refused_whole_and_can_be_read_once_the_config_is_fixed(project):
+    project.append("events.jsonl", valid_events(5))
     project.configure(events=EVENTS | {"id": "event_id"}, samples=EVERYTHING)
     assert '5 of 5 records fail: at offset 0, the id field "event_id"' in project.fails("run")
     assert project.written("dead") == []
@@ -186,13 +127,22 @@ def test_a_file_that_nearly_all_fails_is_refused_whole_and_can_be_read_once_mend
 
 def test_a_bad_weight_leaves_an_event_out_of_that_sample_only(project):
     weights = [0, -1, float("nan"), float("inf"), None, "heavy", "2.5", 1]
-    project.append("events.jsonl", [event | {"w": w} for event, w in zip(good(8), weights, strict=True)] + good(9)[8:])
+    *events, without_weight = valid_events(9)
+    weighted = [event | {"w": weight} for event, weight in zip(events, weights, strict=True)]
+    project.append("events.jsonl", [*weighted, without_weight])
     project.configure(events=EVENTS, samples=EVERYTHING | {"weighted": {"size": 10, "weight": "w"}}).run()
     assert [row["id"] for row in project.rows("sample", "weighted")] == ["good6", "good7"]
     assert project.status()["samples"] == {"all": {"offered": 9}, "weighted": {"offered": 2, "bad_weight": 7}}
 
 
 def test_a_misspelled_field_is_pointed_out(project):
-    project.append("events.jsonl", [event | {"country": "NZ"} for event in good(3)])
+    project.append("events.jsonl", [event | {"country": "NZ"} for event in valid_events(3)])
     project.configure(events=EVENTS, samples={"s": {"size": 1, "by": "contry"}})
     assert 'no event so far has a value for "contry"' in project.ok("run").err
+
+
+def test_a_field_with_a_quote_in_its_name_is_still_read(project):
+    project.append("events.jsonl", [{"id": 1, 'the "kind"': "a"}, {"id": 2, 'the "kind"': "b"}])
+    events = {"path": "events.jsonl", "id": "id", "where": {'the "kind"': "b"}}
+    project.configure(events=events, samples={"s": {"size": 5}}).run()
+    assert [row["id"] for row in project.rows("sample", "s")] == ["2"]

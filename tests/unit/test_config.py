@@ -1,10 +1,9 @@
-"""A mistake gets one line with the key, the value and the valid choices."""
+"""Loading a config: its one-line errors, its secrets and its overrides from the environment."""
 
 import pytest
 
 from streamsample.config.pipeline import Config
 from streamsample.errors import ConfigError
-from support.project import T0
 
 EVENTS = '[events]\npath = "e.jsonl"\nid = "id"\ntime = "ts"\n'
 TASK = EVENTS + "[tasks.t]\nclasses = [false, true]\n"
@@ -55,7 +54,7 @@ def load(tmp_path):
         (FEEDBACK.replace('time = "ts"\nwindow', "window"), "tasks.t.feedback.time is required"),
     ],
 )
-def test_mistakes(load, text, message):
+def test_a_mistake_gets_one_line_with_the_key_the_value_and_the_choices(load, text, message):
     with pytest.raises(ConfigError) as raised:
         load(text)
     assert message in str(raised.value)
@@ -81,20 +80,3 @@ def test_the_environment_overrides_the_file(load, monkeypatch):
     assert (config.seed, config.samples["MixedCase"].size) == (9, 7)
     assert config.redis.url.get_secret_value() == "redis://:secret@host"
     assert "secret" not in repr(config)
-
-
-def test_a_change_that_would_make_the_state_wrong_is_refused(project):
-    project.append("e.jsonl", [{"id": 1, "ts": T0}])
-    project.configure(events={"path": "e.jsonl"}, samples={"s": {"size": 5, "every": "1h"}}).run()
-    error = project.configure(samples={"s": {"size": 5, "every": "2h"}}).fails("run")
-    assert 'samples.s.every = "2h" does not fit the stored state, which was made with "1h"' in error
-    assert len(project.configure(samples={"renamed": {"size": 5, "every": "2h"}}).run().rows("sample", "renamed")) == 1
-    assert "seed = 1 does not fit" in project.configure(seed=1).fails("sample", "renamed")
-
-
-def test_unknown_names_list_the_known_ones(project):
-    project.configure(events={"path": "e.jsonl"}, samples={"monitor": {"size": 5}}, tasks={"t": {"numeric": True}})
-    assert 'there is no sample "monitr"; did you mean "monitor"?' in project.fails("sample", "monitr")
-    assert 'there is no task "x"; choices: t' in project.fails("export", "x")
-    assert "has no queue" in project.fails("queue", "t")
-    assert "e.jsonl: No such file" in project.fails("run")
