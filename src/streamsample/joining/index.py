@@ -1,4 +1,8 @@
-"""Finds the held records that new ones may belong with, a whole batch at a time."""
+"""The index from join keys to held records. It is searched for a whole batch at a time.
+
+An entry has only 32 bits of its key's hash, so different keys may collide. A collision costs the unpacking of a
+block and nothing else, since the match step compares the keys themselves.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,106 +12,136 @@ from numpy.typing import NDArray
 
 from streamsample.core.times import MINUTE
 from streamsample.core.values import Hashes, Ints, ranges, run_starts
-from streamsample.joining.blocks import ROWS
+from streamsample.joining.blocks import MAX_ROWS
 
-# A record under one key, until a minute of the retiring clock. Keys are short, and may collide: that costs
-# the unpacking of a block, and nothing else, since settling compares the ids themselves.
-LISTING = np.dtype([("key", "<u4"), ("until", "<i4"), ("place", "<i8")])
-Listings = NDArray[np.void]
-NO_LISTINGS: Listings = np.empty(0, LISTING)
-_SMALL_RUN, _LARGE_RUN = 2**12, 2**19
+# One record under one key. `expiry` is the minute of the retiring watermark from which the entry may be dropped.
+ENTRY = np.dtype([("key", "<u4"), ("expiry", "<i4"), ("address", "<i8")])
+Entries = NDArray[np.void]
+NO_ENTRIES: Entries = np.empty(0, ENTRY)
 
-
-def listings(hashes: Hashes, places: Ints, until: Ints) -> Listings:
-    made = np.empty(len(hashes), LISTING)
-    made["key"], made["until"], made["place"] = hashes, np.minimum(until // MINUTE + 1, 2**31 - 1), places
-    return made
+_LAST_MINUTE = 2**31 - 1
+_SMALL_RUN = 2**12  # a run with no more entries than this is always worth merging
+_LARGE_RUN = 2**19  # a merge may always make a run of this size
 
 
-def shifted(own: Listings, first_block: int) -> Listings:
-    """For a parcel, once its blocks have their numbers."""
-    moved = own.copy()
-    moved["place"] += first_block * ROWS
-    return moved
+def make_entries(key_hashes: Hashes, addresses: Ints, needed_until: Ints) -> Entries:
+    """Returns an entry for each record, which lasts at least until its time in `needed_until`."""
+    entries = np.empty(len(key_hashes), ENTRY)
+    entries["key"] = key_hashes
+    entries["expiry"] = np.minimum(needed_until // MINUTE + 1, _LAST_MINUTE)
+    entries["address"] = addresses
+    return entries
 
 
-def joined(parts: Iterable[Listings | bytes]) -> Listings:
-    return np.frombuffer(bytearray().join(parts), LISTING)  # type: ignore[arg-type]
+def renumbered(entries: Entries, first_block_number: int) -> Entries:
+    """Returns a batch's entries with their real addresses. Until a batch is stored, its blocks count from 0."""
+    copy = entries.copy()
+    copy["address"] += first_block_number * MAX_ROWS
+    return copy
 
 
-def places_under(hashes: Hashes, parts: Iterable[Listings]) -> Ints:
-    found = (part["place"][np.isin(part["key"], hashes.astype(np.uint32))] for part in parts)
-    return np.unique(np.concatenate(list(found)))
+def concatenated(parts: Iterable[Entries | bytes]) -> Entries:
+    """Returns the entries of several arrays, or of their bytes, as one array."""
+    return np.frombuffer(bytearray().join(parts), ENTRY)  # type: ignore[arg-type]
+
+
+def scan_for_keys(key_hashes: Hashes, parts: Iterable[Entries]) -> Ints:
+    """Returns the sorted addresses under these keys, by a pass over unsorted entries."""
+    keys = key_hashes.astype(np.uint32)
+    return np.unique(np.concatenate([part["address"][np.isin(part["key"], keys)] for part in parts]))
 
 
 class Index:
-    """Runs of listings, each sorted by key. Small ones merge as they come, so there are only a few."""
+    """Entries in memory, as sorted runs. Small runs are merged as they come, as in an LSM tree, so there are few."""
 
     def __init__(self) -> None:
         self._runs: list[_Run] = []
-        self._added = 0  # since the last purge
+        self._added_since_expiry = 0
 
     def __len__(self) -> int:
         return sum(map(len, self._runs))
 
-    def add(self, new: Listings) -> None:
-        if not len(new):
+    def add(self, entries: Entries) -> None:
+        """Adds the entries as a run, merged with the latest runs unless those are much larger."""
+        if not len(entries):
             return
-        self._added += len(new)
-        parts, size, most = [_Run.of(new)], len(new), max(_LARGE_RUN, len(self) // 4)  # a merge takes memory too
-        while self._runs and len(self._runs[-1]) <= min(max(_SMALL_RUN, 3 * size), most - size):
+        self._added_since_expiry += len(entries)
+        to_merge = [_Run.from_entries(entries)]
+        size = len(entries)
+        max_size = max(_LARGE_RUN, len(self) // 4)  # a merge needs memory for a second copy
+        while self._runs and len(self._runs[-1]) <= min(max(_SMALL_RUN, 3 * size), max_size - size):
             size += len(self._runs[-1])
-            parts.append(self._runs.pop())
-        self._runs.append(_Run.merged(parts))
+            to_merge.append(self._runs.pop())
+        self._runs.append(_Run.merged(to_merge))
 
-    def expire(self, clock: int) -> None:
-        """Only now and then, as it takes a pass over everything."""
-        if 4 * self._added > len(self):
-            for at, run in enumerate(self._runs):
-                self._runs[at] = run.take(np.flatnonzero(run.until > clock // MINUTE))
-            self._runs, self._added = sorted(filter(len, self._runs), key=len, reverse=True), 0
+    def expire(self, watermark: int) -> None:
+        """Drops the expired entries. That takes a full pass, so it waits until a quarter of the index is new."""
+        if 4 * self._added_since_expiry <= len(self):
+            return
+        for position, run in enumerate(self._runs):  # in place, so that only one run at a time has two copies
+            self._runs[position] = run.take(np.flatnonzero(run.expiries > watermark // MINUTE))
+        self._runs = sorted(filter(len, self._runs), key=len, reverse=True)
+        self._added_since_expiry = 0
 
-    def meetings(self, new: Listings, sought: Listings) -> Ints:
-        """In order, the places of the records that find another, here or among the new ones, and of those found."""
-        if not len(new):
+    def candidates(self, new_entries: Entries, lookups: Entries) -> Ints:
+        """Returns the sorted addresses of the records that may match.
+
+        `lookups` are the keys that new records look for, in the index and among `new_entries`, which have not been
+        added yet. The result has each new record that finds a record other than itself, and all that it finds.
+        """
+        if not len(new_entries):
             return np.empty(0, np.int64)
-        seekers = _Run.of(sought)
-        own, distinct = seekers if new.tobytes() == sought.tobytes() else _Run.of(new), seekers.distinct_keys()
-        found = _Run.merged([own, *(run.under(distinct) for run in self._runs)])
-        starts = found.keys.searchsorted(seekers.keys)
-        is_itself = found.places.take(starts, mode="clip") == seekers.places
-        finders = seekers.take(np.flatnonzero(found.keys.searchsorted(seekers.keys, "right") - starts > is_itself))
-        places = np.sort(np.concatenate([finders.places, found.under(finders.distinct_keys()).places]))
-        return places[run_starts(places)]
+        lookup_run = _Run.from_entries(lookups)
+        new_run = lookup_run if new_entries.tobytes() == lookups.tobytes() else _Run.from_entries(new_entries)
+        lookup_keys = lookup_run.distinct_keys()
+        hits = _Run.merged([new_run, *(run.with_keys(lookup_keys) for run in self._runs)])
+
+        first_hits = hits.keys.searchsorted(lookup_run.keys)
+        hit_counts = hits.keys.searchsorted(lookup_run.keys, "right") - first_hits
+        first_hit_is_itself = hits.addresses.take(first_hits, mode="clip") == lookup_run.addresses
+        # A lookup succeeds with two hits if the first is the record itself, and otherwise with one.
+        successful = lookup_run.take(np.flatnonzero(hit_counts > first_hit_is_itself))
+
+        partners = hits.with_keys(successful.distinct_keys())
+        addresses = np.sort(np.concatenate([successful.addresses, partners.addresses]))
+        return addresses[run_starts(addresses)]
 
 
 @dataclass(frozen=True, slots=True)
 class _Run:
+    """Entries sorted by key, with one array per field."""
+
     keys: NDArray[np.uint32]
-    until: NDArray[np.int32]
-    places: Ints
+    expiries: NDArray[np.int32]
+    addresses: Ints
 
     @classmethod
-    def of(cls, unsorted: Listings) -> "_Run":
-        ordered = unsorted.take(np.argsort(unsorted["key"]))
-        return cls(ordered["key"].copy(), ordered["until"].copy(), ordered["place"].copy())
+    def from_entries(cls, entries: Entries) -> "_Run":
+        ordered = entries.take(np.argsort(entries["key"]))
+        return cls(ordered["key"].copy(), ordered["expiry"].copy(), ordered["address"].copy())
 
     @classmethod
     def merged(cls, runs: list["_Run"]) -> "_Run":
-        whole = cls(*map(np.concatenate, zip(*((run.keys, run.until, run.places) for run in runs), strict=True)))
-        return whole.take(np.argsort(whole.keys, stable=True))  # the stable sort merges sorted stretches in one pass
+        unsorted = cls(
+            np.concatenate([run.keys for run in runs]),
+            np.concatenate([run.expiries for run in runs]),
+            np.concatenate([run.addresses for run in runs]),
+        )
+        # The stable sort merges stretches that are already sorted in one pass.
+        return unsorted.take(np.argsort(unsorted.keys, stable=True))
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def take(self, rows: Ints) -> "_Run":
-        return _Run(self.keys[rows], self.until[rows], self.places[rows])
+        return _Run(self.keys[rows], self.expiries[rows], self.addresses[rows])
 
     def distinct_keys(self) -> NDArray[np.uint32]:
         return self.keys[run_starts(self.keys)]
 
-    def under(self, keys: NDArray[np.uint32]) -> "_Run":
+    def with_keys(self, keys: NDArray[np.uint32]) -> "_Run":
+        """Returns the entries under these keys, which must be sorted and distinct."""
         starts = self.keys.searchsorted(keys)
-        is_there = self.keys.take(starts, mode="clip") == keys
-        stops = self.keys.searchsorted(keys[is_there], "right")
-        return self.take(ranges(stops, stops - starts[is_there]))
+        is_present = self.keys.take(starts, mode="clip") == keys
+        stops = self.keys.searchsorted(keys[is_present], "right")
+        return self.take(ranges(stops, stops - starts[is_present]))

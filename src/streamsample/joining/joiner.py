@@ -1,4 +1,4 @@
-"""A join in memory."""
+"""`Joiner`: a whole join in memory, for use from Python."""
 
 import heapq
 from collections import Counter
@@ -15,13 +15,14 @@ from streamsample.core.watermarks import NEVER, Position
 from streamsample.decoding.decoder import NO_TIME, Decoded, Decoder
 from streamsample.decoding.feedback import FeedbackDecoder
 from streamsample.decoding.in_memory import in_memory
-from streamsample.joining.blocks import TIMERS, Block, BlockState, Timer
+from streamsample.joining.blocks import Block, BlockState
 from streamsample.joining.coverage import label_coverage
-from streamsample.joining.index import NO_LISTINGS, Index, Listings, shifted
+from streamsample.joining.edits import Edits
+from streamsample.joining.index import NO_ENTRIES, Entries, Index, renumbered
 from streamsample.joining.matching import MatchStep
 from streamsample.joining.packing import Packed, Packer
 from streamsample.joining.rules import WAITING
-from streamsample.joining.timers import Watermarks
+from streamsample.joining.timers import TIMERS, Timer, Watermarks
 
 
 class Joiner:
@@ -55,18 +56,22 @@ class Joiner:
     ) -> None:
         task = Task.parse({**options, "feedback": feedback})
         assert task.feedback
-        reading = SourceSettings.parse(events)
-        task.feedback.fit(reading, "feedback")
+        event_settings = SourceSettings.parse(events)
+        task.feedback.fit(event_settings, "feedback")
         self._packer = Packer(name, task, task.feedback, seed)
-        self._decode_events = in_memory(Decoder("events", reading, task.fields()), clock)
+        self._decode_events = in_memory(Decoder("events", event_settings, task.fields()), clock)
         self._decode_labels = in_memory(FeedbackDecoder("feedback", task, task.feedback), clock)
         self._clock = clock
-        self._events = self._labels = Position()
+
+        self._event_position = Position()
+        self._label_position = Position()
         self._complete_until = NEVER
-        self._forgotten, self._stored = NEVER, 0
+        self._labels_dropped_until = NEVER
+        self._next_block_number = 0
         self._blocks: dict[int, Block] = {}
-        self._marks: dict[int, BlockState] = {}
+        self._block_states: dict[int, BlockState] = {}
         self._index = Index()
+        # Each is a heap of (due time, block number).
         self._timers: dict[Timer, list[tuple[int, int]]] = {timer: [] for timer in TIMERS}
         self._counts: dict[str, Counter[str]] = {"events": Counter(), "labels": Counter()}
 
@@ -75,57 +80,75 @@ class Joiner:
         """How many events and labels are in each state."""
         return {side: dict(+counts) for side, counts in self._counts.items()}
 
+    @property
+    def held_blocks(self) -> int:
+        """How many blocks of events and labels are in memory. Each takes a few kilobytes."""
+        return len(self._blocks)
+
     def add_events(self, records: Iterable[Record]) -> list[Record]:
+        """Adds events, and returns the labelled rows that result."""
         decoded = self._decode_events(records)
-        self._events = _advanced(self._events, decoded)
-        return self._hold(self._packer.events(decoded.batch), self._counts["events"])
+        self._event_position = _position_after(self._event_position, decoded)
+        return self._hold_and_match(self._packer.events(decoded.batch), self._counts["events"])
 
     def add_labels(self, records: Iterable[Record]) -> list[Record]:
+        """Adds labels, and returns the labelled rows that result. These include the defaults of windows that close."""
         decoded = self._decode_labels(records)
-        self._labels = _advanced(self._labels, decoded)
-        return self._hold(self._packer.labels(decoded.batch), self._counts["labels"])
+        self._label_position = _position_after(self._label_position, decoded)
+        return self._hold_and_match(self._packer.labels(decoded.batch), self._counts["labels"])
 
     def complete_until(self, time: object) -> list[Record]:
-        """Declare that every label up to this time has been added, which closes the windows that end by then."""
+        """Declares that every label up to this time has been added, which closes the windows that end by then."""
         self._complete_until = read_instant("time", time, self._clock) or self._complete_until
-        return self._settle()
+        return self._match()
 
-    def _hold(self, packed: Packed, counts: Counter[str]) -> list[Record]:
+    def _hold_and_match(self, packed: Packed, counts: Counter[str]) -> list[Record]:
         counts.update(packed.counts)
-        if not (block_batch := packed.block_batches.get(0)):
-            return self._settle()
+        block_batch = packed.block_batches.get(0)  # there is only one shard
+        if block_batch is None:
+            return self._match()
         counts[WAITING] += block_batch.size
-        first, self._stored = self._stored, self._stored + len(block_batch.blocks)
-        self._blocks.update(enumerate(block_batch.blocks, first))
-        for number, due in enumerate(block_batch.dues, first):
-            heapq.heappush(self._timers[block_batch.timer], (due, number))
-        return self._settle(shifted(block_batch.listed, first), shifted(block_batch.sought, first))
+        first_number = self._next_block_number
+        self._next_block_number += len(block_batch.blocks)
+        self._blocks.update(enumerate(block_batch.blocks, first_number))
+        for block_number, due_time in enumerate(block_batch.due_times, first_number):
+            heapq.heappush(self._timers[block_batch.timer], (due_time, block_number))
+        return self._match(renumbered(block_batch.entries, first_number), renumbered(block_batch.lookups, first_number))
 
-    def _settle(self, listed: Listings = NO_LISTINGS, sought: Listings = NO_LISTINGS) -> list[Record]:
-        coverage = label_coverage(self._packer.rules, [self._events], [self._labels])
-        clocks = Watermarks(self._events.watermark, self._labels.watermark, coverage, self._complete_until)
-        step = MatchStep(self._packer, self._blocks, self._marks, clocks, self._forgotten)
-        step.wake(self._index.meetings(listed, sought))
-        self._index.add(step.worth_listing(listed))
-        readings = clocks.by_timer(self._packer.rules.grace)
-        for timer, reading in readings.items():
-            heap = self._timers[timer]
-            while heap and heap[0][0] <= reading:
-                if (number := heapq.heappop(heap)[1]) in self._blocks:
-                    step.visit(timer, number)
+    def _match(self, new_entries: Entries = NO_ENTRIES, lookups: Entries = NO_ENTRIES) -> list[Record]:
+        """Runs one match step, and returns its rows."""
+        rules = self._packer.rules
+        coverage = label_coverage(rules, [self._event_position], [self._label_position])
+        watermarks = Watermarks(
+            self._event_position.watermark, self._label_position.watermark, coverage, self._complete_until
+        )
+        step = MatchStep(self._packer, self._blocks, self._block_states, watermarks, self._labels_dropped_until)
+        step.match(self._index.candidates(new_entries, lookups))
+        self._index.add(step.without_duplicates(new_entries))
+        due_until = watermarks.due_until(rules.grace)
+        for timer, heap in self._timers.items():
+            while heap and heap[0][0] <= due_until[timer]:
+                _, block_number = heapq.heappop(heap)
+                if block_number in self._blocks:
+                    step.fire_timer(timer, block_number)
         step.finish()
-        self._marks |= step.marks
-        self._forgotten = step.forgotten
-        self._counts["events"].update(step.event_counts)
-        self._counts["labels"].update(step.label_counts)
-        for (timer, number), due in step.dues.items():
-            if due is not None:
-                heapq.heappush(self._timers[timer], (due, number))
-        self._index.expire(readings["retiring"])
-        for number in step.retired:
-            del self._blocks[number], self._marks[number]
+        self._save(step.edits)
+        self._index.expire(due_until["retiring"])
         return as_dicts(step.rows)
 
+    def _save(self, edits: Edits) -> None:
+        self._block_states |= edits.block_states
+        self._labels_dropped_until = edits.labels_dropped_until
+        self._counts["events"].update(edits.event_counts)
+        self._counts["labels"].update(edits.label_counts)
+        for (timer, block_number), due_time in edits.timers.items():
+            if due_time is not None:
+                heapq.heappush(self._timers[timer], (due_time, block_number))
+        for block_number in edits.retired_blocks:
+            del self._blocks[block_number]
+            del self._block_states[block_number]
 
-def _advanced(position: Position, decoded: Decoded) -> Position:
-    return position.having_seen(decoded.watermark_times[decoded.watermark_times != NO_TIME], decoded.first_labels)
+
+def _position_after(position: Position, decoded: Decoded) -> Position:
+    times = decoded.watermark_times[decoded.watermark_times != NO_TIME]
+    return position.having_seen(times, decoded.first_labels)

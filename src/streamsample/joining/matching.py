@@ -1,149 +1,259 @@
-"""One step of a join: from blocks, their marks and the clocks, to changed outcomes."""
+"""The match step: from held blocks, their states and the watermarks, to output rows and edits of the state."""
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from msgspec import UNSET, Raw, Struct
 
-from streamsample.core.rows import DEFAULTED, FEEDBACK, UNKNOWN, LabelledRow, UnmatchedRow, withdrawn
+from streamsample.core.rows import FEEDBACK, LabelledRow, UnmatchedRow, withdrawn
 from streamsample.core.times import iso
 from streamsample.core.values import Ints
-from streamsample.joining import rules as states
-from streamsample.joining.blocks import ROWS, Block, BlockState, HeldEvent, HeldLabel, Timer, by_block
-from streamsample.joining.index import Listings
+from streamsample.joining.blocks import MAX_ROWS, Block, BlockState, HeldEvent, HeldLabel, rows_by_block
+from streamsample.joining.defaults import WAITING_OUTCOME, WindowCloser, event_outcome
+from streamsample.joining.edits import Edits
+from streamsample.joining.index import Entries
 from streamsample.joining.packing import Packer
-from streamsample.joining.rules import Outcome
-from streamsample.joining.timers import Watermarks
+from streamsample.joining.rules import (
+    CONFLICT,
+    MATCHED,
+    NOT_HELD,
+    REPEAT,
+    TOO_OLD,
+    UNCOVERED,
+    UNMATCHED,
+    WAITING,
+    Outcome,
+    distinct,
+)
+from streamsample.joining.timers import Timer, Watermarks
 
-_WAITING, _MATCHED, _UNKNOWN = Outcome(states.WAITING), Outcome(states.MATCHED), Outcome(UNKNOWN)
-_LOSERS = (states.REPEAT, states.CONFLICT)
-_NOT_COVERED = (states.UNCOVERED, states.TOO_OLD)
+_MATCHED_OUTCOME = Outcome(MATCHED)
+_DUPLICATE_STATES = (REPEAT, CONFLICT)
+_NOT_COVERED_STATES = (UNCOVERED, TOO_OLD)
 
 
 class Change(Struct, gc=False):
-    """What one event gives to samples and models: a row to take back, a row to take, or both."""
+    """A change to one event's row, as samples and models see it: a row to take back, a row to add, or both."""
 
-    time: int
+    time: int  # of the event
     before: LabelledRow | None
     after: LabelledRow | None
 
 
 class MatchStep:
-    """Call `wake`, then `visit` for each due block, then `finish`. The public attributes are the result."""
+    """One step of a join. Call `match`, then `fire_timer` for each timer that is due, then `finish`.
+
+    Matching comes first so that no window closes on a label that has already been read. The step changes none of its
+    arguments: its public attributes are the result, for the caller to store.
+    """
 
     def __init__(
         self,
         packer: Packer,
         blocks: Mapping[int, Block],
-        marks: Mapping[int, BlockState],
-        clocks: Watermarks,
-        forgotten: int,
+        block_states: Mapping[int, BlockState],
+        watermarks: Watermarks,
+        labels_dropped_until: int,
     ) -> None:
-        self._packer, self._rules = packer, packer.rules
-        self._blocks, self._old_marks, self._coverage = blocks, marks, clocks.coverage
-        self._readings = clocks.by_timer(packer.rules.grace)
-        self._moved: dict[int, HeldEvent] = {}  # by place
-        self._beaten: list[int] = []
-        self.forgotten = forgotten  # the newest time of an event that a label which was let go could belong to
-        self.marks = _Drafts(marks)
-        self.dues: dict[tuple[Timer, int], int | None] = {}
-        self.retired: list[int] = []
-        self.rows: list[LabelledRow] = []
-        self.changes: list[Change] = []
-        self.observed: list[tuple[str, int]] = []  # the id and time of events with a natural label
-        self.unmatched: list[UnmatchedRow] = []
-        self.event_counts: dict[str, int] = defaultdict(int)
-        self.label_counts: dict[str, int] = defaultdict(int)
+        self.edits = Edits(block_states, labels_dropped_until)
+        self.rows: list[LabelledRow] = []  # for the output
+        self.unmatched: list[UnmatchedRow] = []  # for the output
+        self.changes: list[Change] = []  # for samples and models
+        self.observed: list[tuple[str, int]] = []  # for the queue: the id and time of each event that got a label
 
-    def wake(self, places: Ints) -> None:
-        """Judge the records that the index has brought together."""
-        events: dict[str, list[HeldEvent]] = defaultdict(list)
-        labels: dict[str, list[HeldLabel]] = defaultdict(list)
-        for number, rows in by_block(places).items():
-            if (block := self._blocks.get(number)) is None:
+        self._packer = packer
+        self._rules = packer.rules
+        self._codec = packer.codec
+        self._blocks = blocks
+        self._stored_states = block_states
+        self._due_until = watermarks.due_until(packer.rules.grace)
+        self._closer = WindowCloser(packer.rules, packer.codec, watermarks.coverage, self.edits)
+        self._duplicate_addresses: list[int] = []
+
+    def match(self, addresses: Ints) -> None:
+        """Matches the events and labels at these addresses, which `Index.candidates` has found, by their keys."""
+        events_by_key: dict[str, list[HeldEvent]] = defaultdict(list)
+        labels_by_key: dict[str, list[HeldLabel]] = defaultdict(list)
+        for block_number, rows in rows_by_block(addresses).items():
+            block = self._blocks.get(block_number)
+            if block is None:  # index entries outlive their blocks for a while
                 continue
             if block.has_events:
-                for event in self._packer.codec.events(number, block, rows):
-                    events[event.key].append(event)
+                for event in self._codec.events(block_number, block, rows):
+                    events_by_key[event.key].append(event)
             else:
-                for label in self._packer.codec.labels(number, block, rows):
-                    labels[label.key].append(label)
-        for key, own in events.items():
-            winners = own if len(own) == 1 else self._drop_duplicates(own)
-            if key in labels:
-                self._judge(winners, labels[key])
+                for label in self._codec.labels(block_number, block, rows):
+                    labels_by_key[label.key].append(label)
+        for key, events in events_by_key.items():
+            unique_events = events if len(events) == 1 else self._drop_duplicates(events)
+            if key in labels_by_key:
+                self._match_key(unique_events, labels_by_key[key])
 
-    def visit(self, timer: Timer, number: int) -> None:
-        block = self._blocks[number]
-        self.dues[timer, number] = None
+    def fire_timer(self, timer: Timer, block_number: int) -> None:
+        """Handles a timer that is due. It is deleted, unless its handler sets it again."""
+        block = self._blocks[block_number]
+        self.edits.timers[timer, block_number] = None
         if not block.has_events:
-            self._age_labels(number, block)
+            self._expire_labels(block_number, block)
         elif timer == "closing":
-            self._close(number, block)
+            self._closer.close_windows(block_number, block, self._due_until["closing"])
         elif timer == "covering":
-            self._cover(number, block)
+            self._closer.recheck_coverage(block_number, block)
         else:
-            self._retire(number, block)
+            self._retire_events(block_number, block)
 
     def finish(self) -> None:
-        """Compare each moved event with what it was, so that states it only passed through give no row."""
-        unmarked, retired = BlockState(), set(self.retired)
-        for event in self._moved.values():
-            old, new = self._old_marks.get(event.number, unmarked), self.marks[event.number]
-            before, after = self._outcome(event, old), self._outcome(event, new)
-            self.event_counts[before.state] -= 1
-            self.event_counts[after.state] += 1
-            is_news = before != after
-            if self._rules.has_shared_keys:
-                is_news = self._needs_row(event, before, after, is_last_chance=event.number in retired)
-            was_fair, is_fair = self._is_fair(event, old), self._is_fair(event, new)
-            if not is_news and was_fair == is_fair:
+        """Makes the rows and counts, by comparing each touched event's outcome before the step and after it.
+
+        So a state that an event only passed through during the step gives no row.
+        """
+        rules = self._rules
+        edits = self.edits
+        initial_state = BlockState()
+        retired_blocks = set(edits.retired_blocks)
+        for event in edits.touched_events.values():
+            old_state = self._stored_states.get(event.block_number, initial_state)
+            new_state = edits.block_states[event.block_number]
+            before = event_outcome(rules, event, old_state)
+            after = event_outcome(rules, event, new_state)
+            edits.event_counts[before.state] -= 1
+            edits.event_counts[after.state] += 1
+
+            if rules.has_shared_keys:
+                is_retiring = event.block_number in retired_blocks
+                needs_row = _needs_row_with_shared_keys(event, new_state, before, after, is_retiring)
+            else:
+                needs_row = before != after
+            was_unbiased = self._is_unbiased(event, old_state)
+            is_unbiased = self._is_unbiased(event, new_state)
+            if not needs_row and was_unbiased == is_unbiased:
                 continue
-            was = None if before.label is None else self._row(event, before)
-            now = None if after.label is None else self._row(event, after)
-            if now and is_news:
-                self.rows.append(now)
-                if after.revision:
+
+            old_row = None if before.label is None else self._row(event, before)
+            new_row = None if after.label is None else self._row(event, after)
+            if new_row and needs_row:
+                self.rows.append(new_row)
+                if after.revision:  # a default has revision 0
                     self.observed.append((event.id, event.time))
-            elif was and not now:
-                self.rows.append(withdrawn(was))
-            change = Change(event.time, was if was_fair else None, now if is_fair else None)
+            elif old_row and not new_row:  # the event has turned out to be a duplicate
+                self.rows.append(withdrawn(old_row))
+            change = Change(event.time, old_row if was_unbiased else None, new_row if is_unbiased else None)
             if change.before or change.after:
                 self.changes.append(change)
 
-    def _is_fair(self, event: HeldEvent, marks: BlockState) -> bool:
-        """Whether samples and models may take the event's row. With a default, positives come early and negatives
-        late or never, so only closed and covered windows are a fair sample."""
-        return self._rules.default is None or (event.row < marks.closed and event.row not in marks.uncovered)
+    def without_duplicates(self, new_entries: Entries) -> Entries:
+        """Returns the entries worth adding to the index.
 
-    def _needs_row(self, event: HeldEvent, before: Outcome, after: Outcome, is_last_chance: bool) -> bool:
-        """Each label of a shared key reaches many events. Those that change nothing are told in one row at the end."""
-        unwritten = self.marks[event.number].unwritten
-        if before != after:
-            unwritten.add(event.row)
-        is_needed = event.row in unwritten and (is_last_chance or before.decision() != after.decision())
-        if is_needed:
-            unwritten.remove(event.row)
-        return is_needed
+        Duplicate events are left out, or each further copy of an event would unpack all the copies before it.
+        """
+        if not self._duplicate_addresses:
+            return new_entries
+        return new_entries.compress(~np.isin(new_entries["address"], self._duplicate_addresses))
 
-    def worth_listing(self, new: Listings) -> Listings:
-        """Not the copies that have lost, or each further copy would wake all those before it."""
-        return new.compress(~np.isin(new["place"], self._beaten)) if self._beaten else new
+    # Matching
 
-    def _move(self, events: Iterable[HeldEvent]) -> None:
-        self._moved |= {event.number * ROWS + event.row: event for event in events}
+    def _drop_duplicates(self, events: list[HeldEvent]) -> list[HeldEvent]:
+        """Returns one event per id: the earliest, then the lowest in bytes, then the first stored."""
+        kept_by_id: dict[str, HeldEvent] = {}
+        for event in sorted(events, key=lambda event: (event.time, event.payload)):
+            kept = kept_by_id.setdefault(event.id, event)
+            if kept is event:
+                continue
+            self._duplicate_addresses.append(event.block_number * MAX_ROWS + event.row)
+            outcome = self.edits.block_states[event.block_number].outcomes.get(event.row, WAITING_OUTCOME)
+            if outcome.state not in _DUPLICATE_STATES:
+                self._set_outcome(event, Outcome(REPEAT if event.payload == kept.payload else CONFLICT))
+        return list(kept_by_id.values())
 
-    def _set(self, event: HeldEvent, outcome: Outcome) -> None:
-        self.marks[event.number].outcomes[event.row] = outcome
-        self._moved[event.number * ROWS + event.row] = event
+    def _match_key(self, events: list[HeldEvent], labels: list[HeldLabel]) -> None:
+        """Updates the outcomes of the events and labels that have one key."""
+        rules = self._rules
+        block_states = self.edits.block_states
+        distinct_labels = distinct(labels)
+        matched_times: set[int] = set()
+        for event in events:
+            event_labels = rules.within_reach(event.time, distinct_labels)
+            matched_times.update([label.time for label in event_labels])
+            state = block_states[event.block_number]
+            outcome = state.outcomes.get(event.row, WAITING_OUTCOME)
+            # An outcome changes only for a new label, so a label that is delivered twice changes nothing.
+            if len(event_labels) > outcome.revision and outcome.state not in _DUPLICATE_STATES:
+                if outcome.state in _NOT_COVERED_STATES:
+                    state.uncovered.add(event.row)
+                self._set_outcome(event, rules.judge(event.time, event_labels))
 
-    def _outcome(self, event: HeldEvent, marks: BlockState) -> Outcome:
-        if event.row >= marks.closed or event.row in marks.outcomes:
-            return marks.outcomes.get(event.row, _WAITING)
-        default = self._rules.default
-        return _UNKNOWN if default is None else Outcome(DEFAULTED, default, 0, event.time + self._rules.window)
+        label_counts = self.edits.label_counts
+        for label in labels:
+            outcomes = block_states[label.block_number].outcomes
+            if label.time not in matched_times:
+                continue
+            outcome = outcomes.get(label.row, WAITING_OUTCOME)
+            if outcome.state != MATCHED:
+                outcomes[label.row] = _MATCHED_OUTCOME
+                label_counts[outcome.state] -= 1
+                label_counts[MATCHED] += 1
+
+    def _set_outcome(self, event: HeldEvent, outcome: Outcome) -> None:
+        edits = self.edits
+        edits.block_states[event.block_number].outcomes[event.row] = outcome
+        edits.touched_events[event.block_number * MAX_ROWS + event.row] = event
+
+    # The retiring timer
+
+    def _retire_events(self, block_number: int, block: Block) -> None:
+        """Drops a block of events. Those with labels that are in no row yet get their last row."""
+        self.edits.retired_blocks.append(block_number)
+        if unwritten_rows := self.edits.block_states[block_number].unwritten:
+            self.edits.touch(self._codec.events(block_number, block, sorted(unwritten_rows)))
+
+    def _expire_labels(self, block_number: int, block: Block) -> None:
+        """Stops waiting for the events of old labels. Then sets the block's next timer, or drops the block."""
+        rules = self._rules
+        edits = self.edits
+        state = edits.block_states[block_number]
+        times = block.times
+        watermark = self._due_until["retiring"]
+        early_limits = rules.early_for_each(np.asarray(times))  # these differ if some labels are dates
+        waits_for = int(early_limits.min()) + rules.unmatched_after
+
+        expired_rows = range(state.closed, bisect_right(times, watermark - waits_for))
+        state.closed = expired_rows.stop
+        if unmatched_rows := [row for row in expired_rows if row not in state.outcomes]:
+            self._mark_unmatched(self._codec.labels(block_number, block, unmatched_rows), state)
+
+        latest_event_time = times[-1] + int(early_limits.max())  # that any of these labels could belong to
+        if state.closed < len(times):
+            edits.timers["retiring", block_number] = times[state.closed] + waits_for
+        elif watermark < latest_event_time + rules.held_for:
+            edits.timers["retiring", block_number] = latest_event_time + rules.held_for
+        else:
+            edits.retired_blocks.append(block_number)
+            edits.labels_dropped_until = max(edits.labels_dropped_until, latest_event_time)
+
+    def _mark_unmatched(self, labels: list[HeldLabel], state: BlockState) -> None:
+        """Reports labels that found no event, unless `hold` may be the reason."""
+        would_be_held = self._packer.surely_held([label.key for label in labels])
+        label_counts = self.edits.label_counts
+        for label, is_unmatched in zip(labels, would_be_held, strict=True):
+            outcome = Outcome(UNMATCHED if is_unmatched else NOT_HELD)
+            state.outcomes[label.row] = outcome
+            label_counts[WAITING] -= 1
+            label_counts[outcome.state] += 1
+            if is_unmatched:
+                row = UnmatchedRow(label.key, self._packer.name, label.value, iso(label.time), Raw(label.payload))
+                self.unmatched.append(row)
+
+    # Rows
+
+    def _is_unbiased(self, event: HeldEvent, state: BlockState) -> bool:
+        """Returns whether samples and models may take the event's row.
+
+        With a default, positives come early, and negatives come a window later or never. So only the windows that
+        are closed and covered are an unbiased sample.
+        """
+        return self._rules.default is None or (event.row < state.closed and event.row not in state.uncovered)
 
     def _row(self, event: HeldEvent, outcome: Outcome) -> LabelledRow:
         return LabelledRow(
@@ -160,126 +270,18 @@ class MatchStep:
             event=Raw(event.payload),
         )
 
-    def _drop_duplicates(self, events: list[HeldEvent]) -> list[HeldEvent]:
-        """Of the records with one id, the earliest stays, then the lowest in bytes, then the first stored."""
-        winners: dict[str, HeldEvent] = {}
-        for event in sorted(events, key=lambda event: (event.time, event.payload)):
-            if (first := winners.setdefault(event.id, event)) is not event:
-                self._beaten.append(event.number * ROWS + event.row)
-                if self.marks[event.number].outcomes.get(event.row, _WAITING).state not in _LOSERS:
-                    self._set(event, Outcome(states.REPEAT if event.payload == first.payload else states.CONFLICT))
-        return list(winners.values())
 
-    def _judge(self, events: list[HeldEvent], labels: list[HeldLabel]) -> None:
-        evidence, marks, rules = states.distinct(labels), self.marks, self._rules
-        matched: set[int] = set()
-        for event in events:
-            reached = rules.within_reach(event.time, evidence)
-            matched.update([label.time for label in reached])
-            known = marks[event.number].outcomes.get(event.row, _WAITING)
-            if len(reached) > known.revision and known.state not in _LOSERS:
-                if known.state in _NOT_COVERED:
-                    marks[event.number].uncovered.add(event.row)
-                self._set(event, rules.judge(event.time, reached))
-        for label in labels:
-            outcomes = marks[label.number].outcomes
-            if label.time in matched and (state := outcomes.get(label.row, _WAITING).state) != states.MATCHED:
-                outcomes[label.row] = _MATCHED
-                self.label_counts[state] -= 1
-                self.label_counts[states.MATCHED] += 1
+def _needs_row_with_shared_keys(
+    event: HeldEvent, state: BlockState, before: Outcome, after: Outcome, is_retiring: bool
+) -> bool:
+    """Returns whether an event needs a row now, and keeps `state.unwritten` up to date.
 
-    def _close(self, number: int, block: Block) -> None:
-        rules, marks, times = self._rules, self.marks[number], block.times
-        closing = range(marks.closed, bisect_right(times, self._readings["closing"] - rules.closes_after))
-        marks.closed = closing.stop
-        is_covered = not closing or self._is_covered(times[closing[0]], times[closing[-1]])
-        if rules.default is None and (is_covered or not rules.needs_whole_windows):
-            empty = len(closing) - sum(map(closing.__contains__, marks.outcomes))
-            self.event_counts[states.WAITING] -= empty
-            self.event_counts[UNKNOWN] += empty
-        else:
-            self._move(self._packer.codec.events(number, block, closing))
-            if not is_covered:
-                self._mark_uncovered(number, block, closing)
-        if marks.closed < len(times):
-            self.dues["closing", number] = times[marks.closed] + rules.closes_after
-        else:
-            self.dues["retiring", number] = times[-1] + rules.held_for
-
-    def _is_covered(self, first: int, last: int) -> bool:
-        return first > self.forgotten and self._coverage.covers(first, last)
-
-    def _mark_uncovered(self, number: int, block: Block, rows: Iterable[int]) -> None:
-        marks = self.marks[number]
-        for row in rows:
-            time = block.times[row]
-            if self._is_covered(time, time):
-                continue
-            if row in marks.outcomes:
-                marks.uncovered.add(row)
-            elif time <= self.forgotten or self._coverage.is_in_gap(time):
-                marks.outcomes[row] = Outcome(states.TOO_OLD)
-            else:
-                marks.outcomes[row] = Outcome(states.UNCOVERED)
-        self._cover(number, block)
-
-    def _cover(self, number: int, block: Block) -> None:
-        """Give their default to the windows that the labels have turned out to cover."""
-        marks, covered = self.marks[number], []
-        empty = {row for row, outcome in marks.outcomes.items() if outcome.state == states.UNCOVERED}
-        for row in sorted(empty | marks.uncovered):
-            time = block.times[row]
-            if time < self._coverage.since:
-                self.dues["covering", number] = -time
-            elif row in empty and not self._coverage.is_in_gap(time):
-                del marks.outcomes[row]
-                covered.append(row)
-            elif self._is_covered(time, time):
-                marks.uncovered.remove(row)
-                covered.append(row)
-        if covered:
-            self._move(self._packer.codec.events(number, block, covered))
-
-    def _retire(self, number: int, block: Block) -> None:
-        self.retired.append(number)
-        if unwritten := self.marks[number].unwritten:
-            self._move(self._packer.codec.events(number, block, sorted(unwritten)))
-
-    def _age_labels(self, number: int, block: Block) -> None:
-        rules, marks, times, clock = self._rules, self.marks[number], block.times, self._readings["retiring"]
-        earlies = rules.early_for(np.asarray(times))
-        early, longest_early = int(earlies.min()), int(earlies.max())  # they differ if some labels are dates
-        aged = range(marks.closed, bisect_right(times, clock - early - rules.unmatched_after))
-        marks.closed = aged.stop
-        if rows := [row for row in aged if row not in marks.outcomes]:
-            lonely = self._packer.codec.labels(number, block, rows)
-            for label, held in zip(lonely, self._packer.surely_held([label.key for label in lonely]), strict=True):
-                marks.outcomes[label.row] = outcome = Outcome(states.UNMATCHED if held else states.NOT_HELD)
-                self.label_counts[states.WAITING] -= 1
-                self.label_counts[outcome.state] += 1
-                if held:
-                    row = UnmatchedRow(label.key, self._packer.name, label.value, iso(label.time), Raw(label.payload))
-                    self.unmatched.append(row)
-        if marks.closed < len(times):
-            self.dues["retiring", number] = times[marks.closed] + early + rules.unmatched_after
-        elif clock < (end := times[-1] + longest_early + rules.held_for):
-            self.dues["retiring", number] = end
-        else:
-            self.retired.append(number)
-            self.forgotten = max(self.forgotten, times[-1] + longest_early)
-
-
-class _Drafts(dict[int, BlockState]):
-    """Each block's marks, copied when they are first asked for."""
-
-    def __init__(self, stored: Mapping[int, BlockState]) -> None:
-        self._stored = stored
-
-    def __missing__(self, number: int) -> BlockState:
-        old = self._stored.get(number)
-        draft = self[number] = (
-            BlockState(old.closed, old.outcomes.copy(), old.uncovered.copy(), old.unwritten.copy())
-            if old
-            else BlockState()
-        )
-        return draft
+    With a shared key, each label reaches many events. So a label that changes no decision gives no row at once: all
+    such labels are written in one row, when the event's block is dropped.
+    """
+    if before != after:
+        state.unwritten.add(event.row)
+    needs_row = event.row in state.unwritten and (is_retiring or before.decision() != after.decision())
+    if needs_row:
+        state.unwritten.remove(event.row)
+    return needs_row

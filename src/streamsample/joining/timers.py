@@ -1,23 +1,35 @@
-"""How far a join has come, which decides the blocks that are due."""
+"""The event-time timers of a join, and the watermarks that fire them. Timers are set per block, not per record."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from streamsample.core.watermarks import NEVER
-from streamsample.joining.blocks import Timer
 from streamsample.joining.coverage import Coverage
+
+# closing:  the window of the block's next event has ended, and `grace` has passed.
+# covering: the labels turn out to start early enough to cover a window that closed as uncovered.
+# retiring: the block's next label is too old to find an event, or the whole block can be dropped.
+# The names are parts of Redis keys. Timers that are due together fire in this order.
+Timer = Literal["closing", "covering", "retiring"]
+TIMERS: tuple[Timer, ...] = ("closing", "covering", "retiring")
 
 
 @dataclass(slots=True)
 class Watermarks:
+    """How far, in event time, both sides of a join have been read."""
+
     events: int
     labels: int
     coverage: Coverage
-    complete: int = NEVER  # the labels are declared complete up to here
+    complete_until: int = NEVER  # the user has declared that every label up to this time has been read
 
-    def by_timer(self, grace: int) -> dict[Timer, int]:
-        """A block is due when its time on an agenda is at most that agenda's reading."""
+    def due_until(self, grace: int) -> dict[Timer, int]:
+        """Returns a limit for each kind of timer. A timer fires if its due time is at most that limit."""
         return {
-            "closing": max(self.labels, self.complete + grace),
-            "covering": -self.coverage.since,  # runs backwards, as earlier labels show up
-            "retiring": min(self.events, self.labels),  # nothing is let go that either side may still need
+            # Only the labels close a window, so a label source that lags or is down holds the defaults back.
+            "closing": max(self.labels, self.complete_until + grace),
+            # Coverage grows backwards in time, as earlier labels show up. So these times are negated.
+            "covering": -self.coverage.since,
+            # Nothing is dropped while either side may still need it.
+            "retiring": min(self.events, self.labels),
         }

@@ -1,4 +1,4 @@
-"""Reservoirs as sets of entries: how they merge, shrink and give probabilities."""
+"""Reservoirs: how they are trimmed and merged, and the inclusion probabilities that they give."""
 
 import math
 from collections import defaultdict
@@ -8,20 +8,25 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-Cell = tuple[int, int]  # one reservoir: its window's start and its stratum's hash
-SHARED = 2**64 - 1  # stands for every stratum past the cap
+# A sample has one reservoir per cell. A cell is the start of a window and the hash of a stratum; either is 0 if the
+# sample has none.
+Cell = tuple[int, int]
+# In each window, the `max_strata` lowest hashes get a reservoir each. All other strata share the one with this hash.
+OVERFLOW_STRATUM = 2**64 - 1
 
 
 class Entry(Struct, array_like=True, gc=False):
+    """One event in a reservoir."""
+
     id: str
     time: int
     key: float
     log_weight: float
     stratum: str | None
-    body: bytes
+    body: bytes  # the event or the labelled row, as JSON
 
     def rank(self) -> tuple[float, int, int]:
-        """The lowest ranks are kept. Time and content settle which of two records with one id wins."""
+        """Returns what entries are sorted by, lowest first. Time and content decide between records with one id."""
         return self.key, self.time, xxh3_64_intdigest(self.body)
 
 
@@ -33,14 +38,17 @@ class Reservoir:
     threshold: float = math.inf
 
     def trimmed(self, size: int) -> "Reservoir":
-        winners: dict[str, Entry] = {}
+        """Returns a reservoir of the `size` lowest entries, one per id. The next key becomes its threshold."""
+        lowest_by_id: dict[str, Entry] = {}
         for entry in sorted(self.entries, key=Entry.rank):
             if entry.key < self.threshold:
-                winners.setdefault(entry.id, entry)
-        ranked = list(winners.values())
-        return Reservoir(ranked[:size], ranked[size].key if len(ranked) > size else self.threshold)
+                lowest_by_id.setdefault(entry.id, entry)
+        ranked = list(lowest_by_id.values())
+        threshold = ranked[size].key if len(ranked) > size else self.threshold
+        return Reservoir(ranked[:size], threshold)
 
     def probability(self, entry: Entry) -> float:
+        """Returns an entry's inclusion probability, given the other events' draws."""
         return math.exp(min(0.0, entry.log_weight + self.threshold))
 
 
@@ -48,22 +56,23 @@ Cells = Mapping[Cell, Reservoir]
 
 
 def merge(parts: Iterable[tuple[Cell, Reservoir]], size: int, max_strata: int) -> dict[Cell, Reservoir]:
-    """What one sampler would hold had it seen everything that the parts saw."""
-    listed = list(parts)
-    strata = defaultdict(set)
-    for (window, stratum), _ in listed:
-        strata[window].add(stratum)
-    kept = {window: set(sorted(hashes)[:max_strata]) for window, hashes in strata.items()}
+    """Returns the reservoirs that one sampler would hold had it seen all that the parts saw, in order of cell."""
+    parts = list(parts)
+    strata_by_window = defaultdict(set)
+    for (window, stratum), _ in parts:
+        strata_by_window[window].add(stratum)
+    within_cap = {window: set(sorted(strata)[:max_strata]) for window, strata in strata_by_window.items()}
+
     merged: dict[Cell, Reservoir] = defaultdict(Reservoir)
-    for (window, stratum), part in listed:
-        whole = merged[window, stratum if stratum in kept[window] else SHARED]
-        whole.entries += part.entries
-        whole.threshold = min(whole.threshold, part.threshold)
+    for (window, stratum), part in parts:
+        reservoir = merged[window, stratum if stratum in within_cap[window] else OVERFLOW_STRATUM]
+        reservoir.entries += part.entries
+        reservoir.threshold = min(reservoir.threshold, part.threshold)
     return {cell: merged[cell].trimmed(size) for cell in sorted(merged)}
 
 
 def members(cells: Cells) -> Iterator[tuple[Cell, Entry, float]]:
-    """Each entry with its cell and its inclusion probability."""
+    """Yields each entry with its cell and its inclusion probability."""
     for cell, reservoir in cells.items():
         for entry in reservoir.entries:
             yield cell, entry, reservoir.probability(entry)

@@ -1,4 +1,4 @@
-"""From reservoirs to the rows that users read."""
+"""Turns reservoirs into the rows that users read."""
 
 from collections.abc import Iterable
 
@@ -7,25 +7,27 @@ import msgspec
 from streamsample.core.rows import LabelledRow, SampleRow, in_time_order
 from streamsample.core.times import is_between, iso
 from streamsample.sampling.design import Design
-from streamsample.sampling.reservoir import SHARED, Cell, Entry, Reservoir, members, merge
+from streamsample.sampling.reservoir import OVERFLOW_STRATUM, Cell, Entry, Reservoir, members, merge
 
-SHARED_STRATUM = "(other)"
-_labelled_row = msgspec.json.Decoder(LabelledRow).decode
+_OVERFLOW_NAME = "(other)"
+_decode_labelled_row = msgspec.json.Decoder(LabelledRow).decode
 
 
 def sample_row(design: Design, cell: Cell, entry: Entry, probability: float) -> SampleRow:
+    """Returns the output row of one entry."""
     settings = design.settings
     if settings.of:
-        given = msgspec.structs.asdict(_labelled_row(entry.body))
-        row = SampleRow(
-            sample=design.name, **{name: value for name, value in given.items() if value is not msgspec.UNSET}
-        )
-        row.probability = row.probability and row.probability * probability
+        labelled_row = msgspec.structs.asdict(_decode_labelled_row(entry.body))
+        fields = {name: value for name, value in labelled_row.items() if value is not msgspec.UNSET}
+        row = SampleRow(sample=design.name, **fields)
+        if row.probability:  # its chance of being labelled, which may not be known
+            row.probability *= probability
     else:
         event = msgspec.Raw(entry.body)
         row = SampleRow(id=entry.id, time=iso(entry.time), sample=design.name, probability=probability, event=event)
     if settings.by:
-        row.stratum = SHARED_STRATUM if cell[1] == SHARED else entry.stratum
+        _, stratum = cell
+        row.stratum = _OVERFLOW_NAME if stratum == OVERFLOW_STRATUM else entry.stratum
     if settings.every:
         row.window = iso(entry.time - entry.time % settings.every)
     return row
@@ -38,11 +40,27 @@ def read(
     until: int | None = None,
     merge_windows: bool = False,
 ) -> list[SampleRow]:
-    """The sample's rows from `since` up to `until`, in time order."""
-    settings, listed = design.settings, list(parts)
-    if settings.every and listed:
-        oldest = max(window for (window, _), _ in listed) - (settings.kept_for() or 0)
-        first = 1 + (oldest if since is None else max(oldest, since - settings.every))
-        listed = [((0 if merge_windows else w, s), part) for (w, s), part in listed if is_between(w, first, until)]
-    kept = members(merge(listed, settings.size or 0, settings.max_strata))
-    return in_time_order(sample_row(design, *member) for member in kept if is_between(member[1].time, since, until))
+    """Returns the sample's rows from `since` up to `until`, in time order.
+
+    Several of `parts` may have the same cell, as when they come from several shards. `merge_windows` makes one
+    reservoir per stratum out of all the windows.
+    """
+    settings = design.settings
+    parts = list(parts)
+    if settings.every and parts:
+        # A window is read if it is within retention, and ends after `since`.
+        newest_window = max(window for (window, _), _ in parts)
+        starts_after = newest_window - (settings.kept_for() or 0)
+        if since is not None:
+            starts_after = max(starts_after, since - settings.every)
+        parts = [
+            ((0 if merge_windows else window, stratum), reservoir)
+            for (window, stratum), reservoir in parts
+            if is_between(window, starts_after + 1, until)
+        ]
+    reservoirs = merge(parts, settings.size or 0, settings.max_strata)
+    return in_time_order(
+        sample_row(design, cell, entry, probability)
+        for cell, entry, probability in members(reservoirs)
+        if is_between(entry.time, since, until)
+    )

@@ -1,4 +1,4 @@
-"""A sample in memory."""
+"""`Sampler`: a whole sample in memory, for use from Python."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from streamsample.decoding.decoder import Decoder
 from streamsample.decoding.in_memory import in_memory
 from streamsample.errors import ConfigError
 from streamsample.sampling.design import Design
-from streamsample.sampling.reservoir import SHARED, Cell, Reservoir, merge
+from streamsample.sampling.reservoir import OVERFLOW_STRATUM, Cell, Reservoir, merge
 from streamsample.sampling.rows import read, sample_row
 from streamsample.sampling.threshold_cache import ThresholdCache
 
@@ -42,36 +42,44 @@ class Sampler:
             raise ConfigError("of needs the pipeline; in memory, add a Joiner's rows as events")
         self._design = Design(name, settings, seed)
         self._decode = in_memory(Decoder(name, SourceSettings.parse(events or {}), settings.fields()), clock)
-        self._gate = ThresholdCache(settings.size or 0, settings.max_strata, settings.kept_for())
-        self._picked: dict[str, SampleRow] = {}
-        self._parts: list[tuple[Cell, Reservoir]] = []
-        self._room = 0
+        self._thresholds = ThresholdCache(settings.size or 0, settings.max_strata, settings.kept_for())
+        self._fixed_rate_rows: dict[str, SampleRow] = {}  # by id
+        self._parts: list[tuple[Cell, Reservoir]] = []  # several may have one cell, until they are compacted
+        self._entries_until_compaction = 0
 
     def add(self, records: Iterable[Record]) -> None:
-        """Offer events. If one is bad, RecordError says why and none is taken."""
+        """Offers events to the sample. If one is bad, RecordError says why, and none is taken."""
         draw, _ = self._design.draw(self._decode(records).batch)
         if self._design.settings.rate is not None:
-            for row in (sample_row(self._design, *pick) for pick in draw.picks()):
-                keep_latest(self._picked, row.id, row)
+            for cell, entry, probability in draw.picks():
+                row = sample_row(self._design, cell, entry, probability)
+                keep_latest(self._fixed_rate_rows, row.id, row)
             return
-        for cell, entries in self._gate.admit(draw).items():
+        for cell, entries in self._thresholds.admit(draw).items():
             self._parts.append((cell, Reservoir(entries)))
-            self._room -= len(entries)
-        if self._room < 0:
+            self._entries_until_compaction -= len(entries)
+        if self._entries_until_compaction < 0:
             self._compact()
 
     def rows(self, *, merge: bool = False) -> list[Record]:
-        """The sample so far, in time order. `merge` makes one reservoir of all windows."""
-        picked = in_time_order(self._picked.values())
-        return as_dicts(picked or read(self._design, self._parts, merge_windows=merge))
+        """Returns the sample so far, in time order. `merge` makes one reservoir of all windows."""
+        if self._design.settings.rate is not None:
+            return as_dicts(in_time_order(self._fixed_rate_rows.values()))
+        return as_dicts(read(self._design, self._parts, merge_windows=merge))
 
     def _compact(self) -> None:
-        """Done only once the entries have doubled, so its cost per entry is constant."""
-        gate = self._gate
-        cells = merge(self._parts, gate.capacity, gate.max_strata)
-        last_own = {window: stratum for window, stratum in cells if stratum != SHARED}
-        for cell, reservoir in cells.items():
-            gate.learn(cell, reservoir.threshold, last_own[cell[0]] if cell[1] == SHARED else SHARED)
-        oldest = gate.oldest_window()
-        self._parts = [(cell, kept) for cell, kept in cells.items() if oldest is None or cell[0] >= oldest]
-        self._room = sum(len(kept.entries) for _, kept in self._parts)
+        """Merges the parts into one reservoir per cell, and drops the windows that are past retention.
+
+        This is done only once the entries have doubled, so its cost per entry is constant.
+        """
+        cache = self._thresholds
+        reservoirs = merge(self._parts, cache.capacity, cache.max_strata)
+        # The cells are in order, so each window is left with its highest stratum.
+        last_strata = {window: stratum for window, stratum in reservoirs if stratum != OVERFLOW_STRATUM}
+        for cell, reservoir in reservoirs.items():
+            window, stratum = cell
+            last_stratum = last_strata[window] if stratum == OVERFLOW_STRATUM else None
+            cache.update(cell, reservoir.threshold, last_stratum)
+        oldest = cache.oldest_window()
+        self._parts = [(cell, part) for cell, part in reservoirs.items() if oldest is None or cell[0] >= oldest]
+        self._entries_until_compaction = sum(len(part.entries) for _, part in self._parts)

@@ -1,4 +1,4 @@
-"""Stops, in the worker, the events that can no longer enter a reservoir."""
+"""Filters out, in the worker, the events that can no longer enter a reservoir, so that few ever reach Redis."""
 
 import math
 import secrets
@@ -8,64 +8,101 @@ import numpy as np
 
 from streamsample.core.values import Ints, coded, run_starts
 from streamsample.sampling.design import Draw
-from streamsample.sampling.reservoir import SHARED, Cell, Entry
+from streamsample.sampling.reservoir import OVERFLOW_STRATUM, Cell, Entry
 
-Offers = dict[Cell, list[Entry]]
 _MAX_CACHED = 200_000
 
 
 class ThresholdCache:
-    """A cache of thresholds. They only ever fall, so old ones let more through than needed, never less.
+    """The last known threshold of each reservoir of a sample.
 
-    That holds until the store loses writes. `version` names the last write that the cache learned from, so that a
-    commit can require the store to still have it.
+    Thresholds only ever fall, so one that is out of date lets more events through than needed, never fewer. That
+    holds unless the store loses writes. So `version` names the last write that the cache was updated from, and the
+    next commit requires the store to still have that version under the cache's `name`.
     """
 
     def __init__(self, capacity: int, max_strata: int, kept_for: int | None = None) -> None:
-        self.capacity, self.max_strata, self.kept_for = capacity, max_strata, kept_for
+        self.capacity = capacity  # of one reservoir
+        self.max_strata = max_strata
         self.name = secrets.token_hex(8)
+        self._kept_for = kept_for  # the retention of windows
         self.forget()
 
     def forget(self) -> None:
+        """Empties the cache, after which it lets every event through."""
         self.version: str | None = None
         self._thresholds: dict[Cell, float] = {}
-        self._last_strata: dict[int, int] = {}
+        self._last_strata: dict[int, int] = {}  # by window
         self._newest_window: int | None = None
 
-    def learn(self, cell: Cell, threshold: float, last_stratum: int = SHARED) -> None:
-        """`last_stratum` is the highest hash that keeps a reservoir of its own in the cell's window."""
+    def update(self, cell: Cell, threshold: float, last_stratum: int | None = None) -> None:
+        """Notes a reservoir's threshold.
+
+        If the cell's window has more than `max_strata` strata, `last_stratum` is the highest hash that still has a
+        reservoir of its own.
+        """
         if len(self._thresholds) > _MAX_CACHED:
             self._thresholds.clear()
             self._last_strata.clear()
+        window, _ = cell
         self._thresholds[cell] = threshold
-        self._newest_window = max(cell[0], cell[0] if self._newest_window is None else self._newest_window)
-        if last_stratum != SHARED:
-            self._last_strata[cell[0]] = last_stratum
+        if self._newest_window is None or window > self._newest_window:
+            self._newest_window = window
+        if last_stratum is not None:
+            self._last_strata[window] = last_stratum
 
     def oldest_window(self, *windows: int) -> int | None:
-        """The earliest start that retention allows, given these windows and those seen before."""
-        seen = [*windows, *([] if self._newest_window is None else [self._newest_window])]
-        return max(seen) - self.kept_for + 1 if self.kept_for and seen else None
+        """Returns the earliest start that retention allows, given these windows and those seen before.
 
-    def admit(self, draw: Draw) -> Offers:
-        """Per cell, the entries that could be kept or become its threshold."""
-        own_cells, places = draw.cells()
-        cells, homes = coded([(w, s if s <= self._last_strata.get(w, SHARED) else SHARED) for w, s in own_cells])
+        None means that there is no limit.
+        """
+        if self._newest_window is not None:
+            windows += (self._newest_window,)
+        if not self._kept_for or not windows:
+            return None
+        return max(windows) - self._kept_for + 1
+
+    def admit(self, draw: Draw) -> dict[Cell, list[Entry]]:
+        """Returns, per cell, the entries that could be kept or could become its threshold."""
+        # A row competes in its own cell or, if its stratum is past the cap, in its window's overflow cell.
+        drawn_cells, drawn_cell_of_row = draw.cells()
+        targets, target_of_drawn_cell = coded(
+            [
+                (window, stratum if stratum <= self._last_strata.get(window, OVERFLOW_STRATUM) else OVERFLOW_STRATUM)
+                for window, stratum in drawn_cells
+            ]
+        )
+        threshold_of_row = np.array(self._thresholds_of(targets))[target_of_drawn_cell][drawn_cell_of_row]
+        rows = np.flatnonzero(draw.keys <= threshold_of_row)
+        if not len(rows):
+            return {}
+
+        # Sort the rows that passed by cell and then by key, and keep the lowest of each cell.
+        target_of_row = target_of_drawn_cell[drawn_cell_of_row[rows]]
+        order = np.lexsort((draw.keys[rows], target_of_row))
+        rows = rows[order]
+        target_of_row = target_of_row[order]
+        starts = np.flatnonzero(run_starts(target_of_row)).tolist()
+        rows_by_cell = {
+            targets[target_of_row[start]]: self._lowest(draw, rows[start:stop])
+            for start, stop in pairwise([*starts, len(rows)])
+        }
+        entries = iter(draw.entries(np.concatenate(list(rows_by_cell.values()))))  # one call is quicker than many
+        return {cell: list(islice(entries, len(cell_rows))) for cell, cell_rows in rows_by_cell.items()}
+
+    def _thresholds_of(self, cells: list[Cell]) -> list[float]:
+        """Returns each cell's threshold. A cell that is not cached admits every key, and one past retention none."""
         oldest = self.oldest_window(*(window for window, _ in cells))
-        bars = [
+        return [
             self._thresholds.get(cell, math.inf) if oldest is None or cell[0] >= oldest else -math.inf for cell in cells
         ]
-        if not len(rows := np.flatnonzero(draw.keys <= np.array(bars)[homes][places])):
-            return {}
-        rows = rows[np.lexsort((draw.keys[rows], homes[places[rows]]))]
-        starts = np.flatnonzero(run_starts(homes[places[rows]])).tolist()
-        groups = [self._lowest(draw, rows[start:stop]) for start, stop in pairwise([*starts, len(rows)])]
-        entries = iter(draw.entries(np.concatenate(groups)))
-        return {cells[homes[places[group[0]]]]: list(islice(entries, len(group))) for group in groups}
 
     def _lowest(self, draw: Draw, rows: Ints) -> Ints:
-        """Of rows in the order of their keys, as many as have one id more than a reservoir holds."""
-        if len(rows) <= self.capacity + 1:
+        """Cuts rows that are sorted by key down to the ids that can fill a reservoir, and one for its threshold."""
+        ids_needed = self.capacity + 1
+        if len(rows) <= ids_needed:
             return rows
-        firsts = np.sort(np.unique(draw.batch.digests[rows], return_index=True)[1])
-        return rows[: firsts[self.capacity + 1]] if len(firsts) > self.capacity + 1 else rows
+        _, first_of_each_id = np.unique(draw.batch.digests[rows], return_index=True)
+        if len(first_of_each_id) <= ids_needed:
+            return rows
+        return rows[: np.sort(first_of_each_id)[ids_needed]]

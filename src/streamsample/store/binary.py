@@ -1,4 +1,4 @@
-"""Finds, or installs once, the program that the private server runs."""
+"""Finds the Redis or Valkey program for the private server, or installs one the first time."""
 
 import os
 import re
@@ -13,11 +13,13 @@ _OLDEST_VERSION = 7
 
 
 def server_binary() -> str:
-    """The path of a Redis or Valkey server that is new enough: the one on PATH, or else our own copy."""
+    """Returns the path of a server that is new enough: the one on PATH, or else the copy in the user's cache."""
     for name in ("redis-server", "valkey-server"):
-        if (found := shutil.which(name)) and not _is_too_old(found):
-            return str(Path(found).absolute())
-    prefix = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamsample" / "valkey"
+        path = shutil.which(name)
+        if path and not _is_too_old(path):
+            return str(Path(path).absolute())
+    cache_folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    prefix = cache_folder / "streamsample" / "valkey"
     if not (prefix / "installed").exists():
         _install_valkey(prefix)
     return str(prefix / "bin" / "valkey-server")
@@ -25,8 +27,8 @@ def server_binary() -> str:
 
 def _is_too_old(binary: str) -> bool:
     banner = subprocess.run([binary, "--version"], capture_output=True, check=False).stdout
-    version = re.search(rb"\bv=(\d+)", banner)
-    return version is not None and int(version[1]) < _OLDEST_VERSION
+    major_version = re.search(rb"\bv=(\d+)", banner)
+    return major_version is not None and int(major_version[1]) < _OLDEST_VERSION
 
 
 def _install_valkey(prefix: Path) -> None:
@@ -51,4 +53,4 @@ def _install_valkey(prefix: Path) -> None:
         asyncio.run(install())
     except Exception as error:
         raise ServerError(f"valkey-server could not be installed; install redis-server instead: {error}") from error
-    (prefix / "installed").touch()
+    (prefix / "installed").touch()  # last, so that an installation that was cut short is done again

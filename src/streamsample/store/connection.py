@@ -1,4 +1,4 @@
-"""Reaches Redis, standalone or Cluster, and tells its passing troubles from its refusals."""
+"""Connects to Redis, standalone or Cluster, and sorts its errors into those worth a retry and those that are not."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,7 +17,7 @@ from streamsample.store.private import private_server
 from streamsample.store.shards import Store
 
 CLIENT_ERRORS = (errors.RedisError, errors.RedisClusterException)
-_PASSING = (
+_TRANSIENT_ERRORS = (
     errors.ConnectionError,
     errors.TimeoutError,
     errors.ReadOnlyError,
@@ -26,52 +26,62 @@ _PASSING = (
     errors.TryAgainError,
     errors.RedisClusterException,
 )
-_PASSING_CODES = ("BUSY", "MISCONF", "NOREPLICAS", "READONLY", "MASTERDOWN", "UNBLOCKED")
+_TRANSIENT_CODES = ("BUSY", "MISCONF", "NOREPLICAS", "READONLY", "MASTERDOWN", "UNBLOCKED")
 
 
 @contextmanager
 def redis_errors() -> Iterator[None]:
+    """Turns the client's errors into FullError, into UnavailableError if a retry may help, or else into ServerError."""
     try:
         yield
     except errors.OutOfMemoryError as error:
         raise FullError("Redis is out of memory") from error
     except CLIENT_ERRORS as error:
-        is_refusal = isinstance(error, errors.AuthenticationError) or "CERTIFICATE_VERIFY_FAILED" in str(error)
-        is_passing = isinstance(error, _PASSING) or str(error).startswith(_PASSING_CODES)
-        raise (UnavailableError if is_passing and not is_refusal else ServerError)(f"Redis: {error}") from error
+        if _is_transient(error):
+            raise UnavailableError(f"Redis: {error}") from error
+        raise ServerError(f"Redis: {error}") from error
+
+
+def _is_transient(error: Exception) -> bool:
+    # The client reports a wrong password or certificate as a connection error, but waiting mends neither.
+    if isinstance(error, errors.AuthenticationError) or "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return False
+    return isinstance(error, _TRANSIENT_ERRORS) or str(error).startswith(_TRANSIENT_CODES)
 
 
 @contextmanager
 def connect(config: Config, clock: Clock) -> Iterator[Store]:
+    """Yields the pipeline's store, on the server at `redis.url` or else on the private server."""
     with redis_errors(), ExitStack() as stack:
         if config.redis.url:
             client = _client(config.redis)
         else:
-            socket = stack.enter_context(private_server(config.state_folder / "redis"))
-            client = redis.Redis(unix_socket_path=socket, protocol=2, socket_timeout=None)
+            socket_path = stack.enter_context(private_server(config.state_folder / "redis"))
+            client = redis.Redis(unix_socket_path=socket_path, protocol=2, socket_timeout=None)
         yield Store(stack.enter_context(client), config.name, config.redis.shards, clock)
 
 
 def takes_writes(config: Config, clock: Clock) -> bool:
-    """Whether every shard takes writes on a new connection, as it would from a worker that had been restarted."""
+    """Returns whether every shard accepts writes on a new connection, as a restarted worker would have."""
     with suppress(ServerError), connect(config, clock) as store:
         for shard in store.shards:
-            shard.run("call", [shard.key("probe")], ["DEL", 0])
+            shard.run("call", [shard.key("probe")], ["DEL", 0])  # a write that changes nothing
         return True
     return False
 
 
 def _client(settings: Redis) -> Any:
+    """Returns a client for the configured server: a Cluster client, if the server says that it is part of one."""
     url = revealed(settings.url) or ""
-    given = {
+    credentials = {
         "username": settings.username,
         "password": revealed(settings.password),
         "ssl_ca_certs": settings.ca_file,
         "ssl_certfile": settings.cert_file,
         "ssl_keyfile": settings.key_file,
     }
-    options: dict[str, Any] = {name: value for name, value in given.items() if value}
-    # One retry mends a connection that was closed while idle. Longer troubles are the worker's to wait out.
+    options: dict[str, Any] = {name: value for name, value in credentials.items() if value}
+    # One retry mends a connection that was closed while idle. The worker's loop waits out longer outages.
     options |= {"protocol": 2, "socket_timeout": 10, "socket_connect_timeout": 5, "retry": Retry(NoBackoff(), 1)}
     # After a failover, open connections stay with the former primary. A retry connects again, to the new one.
     client = redis.Redis.from_url(url, **options, retry_on_error=[errors.ReadOnlyError, errors.MasterDownError])

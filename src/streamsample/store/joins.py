@@ -1,10 +1,14 @@
-"""A task's waiting events and labels in one shard. lua/join.lua has the layout."""
+"""The events and labels that a task's join holds in one shard. `lua/join.lua` describes the keys.
+
+Records go through two commits. The consumer's commit stores a batch's blocks, and queues its index entries as an
+*arrival* (`hold`). Later, some worker runs a match step on the arrivals and on the timers that are due, and commits
+the result (`lease`, `read_step_input`, `load_blocks`, `save_step`). Redis does no work per record in either.
+"""
 
 import secrets
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,184 +16,291 @@ import numpy as np
 from streamsample.core.times import SECOND
 from streamsample.core.values import Ints, digests, pages
 from streamsample.core.watermarks import FOREVER, NEVER, Position, newest
-from streamsample.joining.blocks import ROWS, TIMERS, Block, BlockState, Timer, decode_block, decode_block_state
-from streamsample.joining.index import LISTING, Listings, joined, places_under, shifted
+from streamsample.joining.blocks import MAX_ROWS, Block, BlockState, decode_block, decode_block_state
+from streamsample.joining.edits import Edits
+from streamsample.joining.index import ENTRY, Entries, concatenated, renumbered, scan_for_keys
 from streamsample.joining.matching import MatchStep
 from streamsample.joining.packing import BlockBatch, Packer
-from streamsample.joining.timers import Watermarks
+from streamsample.joining.timers import TIMERS, Timer, Watermarks
 from streamsample.store import stages
 from streamsample.store.checkpoints import Checkpoint, decode_positions
 from streamsample.store.join_index import PAGE_BYTES, StoredIndex
 from streamsample.store.shards import Arg, Command, Commit, Shard
 
-_BYTES_PER_BLOCK, _SLACK = 250, 1.1  # what Redis spends besides the data
-_NUMBER_BYTES = 6
-_ARRIVED_PER_STEP = 8000 * LISTING.itemsize
-_PAGE = 500
+# What Redis spends on a block besides its data.
+_OVERHEAD_BYTES_PER_BLOCK = 250
+_ALLOCATION_FACTOR = 1.1
 
+_BLOCK_NUMBER_BYTES = 6
+_ARRIVAL_BYTES_PER_STEP = 8000 * ENTRY.itemsize
+_BLOCKS_PER_READ = 500
+
+# Fields of the hash `state` whose stored names differ from the words in the code.
+_LAST_WORKER = "settled_by"
+_LABELS_DROPPED_UNTIL = "forgotten"
+_LAST_STEP_WAS_COMPLETE = "is_tidy"
+_READ_TOKEN = "reading"
+
+# Gives the watermarks, from the positions of the events and of the labels.
 WatermarkRule = Callable[[Collection[Position], Collection[Position]], Watermarks]
 
 
 @dataclass(frozen=True, slots=True)
 class Backlog:
+    """What is waiting for a match step in one shard."""
+
     has_work: bool
-    is_behind: bool  # by more than one step
+    is_behind: bool  # there is more than one step takes
     index_bytes: int
-    matched_by: bytes | int  # the worker that did the last step, or 0
+    last_worker: bytes | None  # the id of the worker that ran the last step
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
-    clocks: Watermarks
-    forgotten: int
+class MatchLease:
+    """The right to run the next match step, with what was stored at the instant that it was granted."""
+
+    commit: Commit  # ends the lease, and fails if the lease has been lost
+    watermarks: Watermarks
+    labels_dropped_until: int
+    index_expired_until: int
+    last_step_was_complete: bool
+
+
+@dataclass(frozen=True, slots=True)
+class StepInput:
+    """What one match step has to do."""
+
+    watermarks: Watermarks
+    labels_dropped_until: int
     arrivals: list[bytes]
-    listed: Listings  # of those
-    places: Ints  # of the records that they wake
-    due: list[tuple[Timer, int]]
-    is_all: bool
+    new_entries: Entries  # those of the arrivals
+    candidates: Ints  # the addresses of the records that may match
+    due_timers: list[tuple[Timer, int]]  # each with its block's number
+    is_complete: bool  # whether these are all the arrivals, and all the timers that are due
 
 
 class JoinShard:
+    """One task's join in one shard."""
+
     def __init__(self, shard: Shard, packer: Packer) -> None:
-        self.shard, self._packer = shard, packer
+        self.shard = shard
         self.events = Checkpoint(stages.join_events(packer.name), shard)
         self.labels = Checkpoint(stages.join_labels(packer.name), shard)
-        self._state, self._blocks, self._arrivals, self._marks = map(
-            self._key, ("state", "blocks", "arrivals", "marks")
-        )
-        self._timers = list(map(self._key, TIMERS))
-        self.index = StoredIndex(shard, self._key("pages"), self._key("expiries"))
-        self._due_per_step = 512 if packer.rules.default is None else 64  # a default makes a row of every event
+        self._rules = packer.rules
 
-    def _key(self, part: str) -> str:
-        return self.shard.key("join", self._packer.name, part)
+        def key(part: str) -> str:
+            return shard.key("join", packer.name, part)
+
+        self._state_key = key("state")
+        self._blocks_key = key("blocks")
+        self._block_states_key = key("marks")  # the stored name of the block states
+        self._arrivals_key = key("arrivals")
+        self._pages_key = key("pages")
+        self._timer_keys = {timer: key(timer) for timer in TIMERS}
+        self.index = StoredIndex(shard, self._pages_key, key("expiries"))
+        # With a default, each closed window gives a row, so a step takes fewer blocks.
+        self._timers_per_step = 512 if packer.rules.default is None else 64
+
+    # Holding records
 
     def hold(self, commit: Commit, block_batch: BlockBatch) -> None:
-        listed, sought = (
-            block_batch.listed,
-            None if block_batch.sought is block_batch.listed else block_batch.sought.tobytes(),
-        )
-        args: list[Arg] = [msgspec.msgpack.encode((listed.tobytes(), sought)), len(block_batch.blocks)]
-        args += chain.from_iterable(zip(map(msgspec.msgpack.encode, block_batch.blocks), block_batch.dues, strict=True))
-        keys, size = (
-            [self._state, self._blocks, self._arrivals, self._key(block_batch.timer)],
-            stored_bytes(block_batch),
-        )
-        commit.step("hold", keys, args, size // 300 + 3 * len(block_batch.blocks))
-        commit.call("HINCRBY", self._state, "bytes_taken_in", size)
-        if block_batch.timer == "closing":  # when the traffic began: not by the oldest event, which may be a straggler
-            began = (
-                block_batch.dues[min(len(block_batch.dues) - 1, 1 + len(block_batch.dues) // 20)]
-                - self._packer.rules.closes_after
-            )
-            commit.call("HSETNX", self._state, "began", began)
+        """Stores a batch's blocks with their first timers, and queues its index entries as an arrival."""
+        lookups = None if block_batch.lookups is block_batch.entries else block_batch.lookups.tobytes()
+        packed_entries = msgspec.msgpack.encode((block_batch.entries.tobytes(), lookups))
+        args: list[Arg] = [packed_entries, len(block_batch.blocks)]
+        for block, due_time in zip(block_batch.blocks, block_batch.due_times, strict=True):
+            args += (msgspec.msgpack.encode(block), due_time)
+        keys = [self._state_key, self._blocks_key, self._arrivals_key, self._timer_keys[block_batch.timer]]
+        size = stored_bytes(block_batch)
+        commit.step("hold", keys, args, work=size // 300 + 3 * len(block_batch.blocks))
+
+        commit.call("HINCRBY", self._state_key, "bytes_taken_in", size)
+        if block_batch.timer == "closing":
+            # Note when the events began. The oldest may be a straggler, so take a block a little way into the batch.
+            due_times = block_batch.due_times
+            early_block = min(len(due_times) - 1, 1 + len(due_times) // 20)
+            commit.call("HSETNX", self._state_key, "began", due_times[early_block] - self._rules.closes_after)
+
+    # Looking at the state
 
     def bytes_a_microsecond(self) -> float:
-        """What it has taken in, by the events' clock."""
-        taken_in, began = self.shard.client.hmget(self._state, ["bytes_taken_in", "began"])
-        span = newest(self.events.read().values()) - int(began or FOREVER)
-        return int(taken_in) / span if span >= SECOND else 0.0
+        """Returns the bytes taken in per microsecond of event time, or 0 if it is too soon to say."""
+        bytes_taken_in, began = self.shard.client.hmget(self._state_key, ["bytes_taken_in", "began"])
+        elapsed = newest(self.events.read().values()) - int(began or FOREVER)
+        return int(bytes_taken_in) / elapsed if elapsed >= SECOND else 0.0
 
     def closed_until(self) -> int:
-        """The time up to which no held event's window is still open."""
-        for _, due in self.shard.client.zrange(self._key("closing"), 0, 0, withscores=True):
-            return int(due) - self._packer.rules.closes_after - 1
-        return FOREVER
+        """Returns the event time up to which every held event's window has closed."""
+        first_timers = self.shard.client.zrange(self._timer_keys["closing"], 0, 0, withscores=True)
+        if not first_timers:
+            return FOREVER
+        _, due_time = first_timers[0]
+        return int(due_time) - self._rules.closes_after - 1
 
-    def backlog(self, clock_rule: WatermarkRule) -> Backlog:
-        ranks = 0, self._due_per_step
-        events, labels, arrived, matched_by, index_pages, *blocks = self.shard.read(
-            *self._positions(),
-            ("HGET", self._state, "arrived"),
-            ("HGET", self._state, "settled_by"),
-            ("ZCARD", self._key("pages")),
-            *(("ZRANGE", timer, rank, rank, "WITHSCORES") for rank in ranks for timer in self._timers),
+    def find_addresses(self, event_id: str) -> Ints:
+        """Returns the addresses that may have a record with this id. This takes a pass over the whole index."""
+        not_yet_indexed, _ = _decode_arrivals(self.shard.client.lrange(self._arrivals_key, 0, -1))
+        return scan_for_keys(digests([event_id]), chain([not_yet_indexed], self.index.scan()))
+
+    def backlog(self, watermark_rule: WatermarkRule) -> Backlog:
+        """Returns what is waiting for a match step, from one cheap read that takes no lease."""
+        events, labels, arrival_bytes, last_worker, index_pages, *timers = self.shard.read(
+            *self._position_reads(),
+            ("HGET", self._state_key, "arrived"),
+            ("HGET", self._state_key, _LAST_WORKER),
+            ("ZCARD", self._pages_key),
+            *self._timer_reads(rank=0),
+            *self._timer_reads(rank=self._timers_per_step),  # the first that one step would not get to
         )
-        clocks = clock_rule(decode_positions(events).values(), decode_positions(labels).values())
-        readings = [*clocks.by_timer(self._packer.rules.grace).values()] * len(ranks)
-        is_due = [bool(block) and float(block[1]) <= reading for block, reading in zip(blocks, readings, strict=True)]
-        is_behind = int(arrived) > _ARRIVED_PER_STEP or any(is_due[len(TIMERS) :])
-        return Backlog(bool(int(arrived)) or any(is_due), is_behind, index_pages * PAGE_BYTES, matched_by)
-
-    def claim(self, clock_rule: WatermarkRule) -> tuple[Commit, Work] | None:
-        """None if another worker is settling this shard."""
-        leased = self.shard.lease(
-            self._state, *self._positions(), ("HMGET", self._state, "forgotten", "expired", "is_tidy")
+        watermarks = watermark_rule(decode_positions(events).values(), decode_positions(labels).values())
+        due_until = watermarks.due_until(self._rules.grace)
+        return Backlog(
+            has_work=int(arrival_bytes) != 0 or _is_any_due(timers[: len(TIMERS)], due_until),
+            is_behind=int(arrival_bytes) > _ARRIVAL_BYTES_PER_STEP or _is_any_due(timers[len(TIMERS) :], due_until),
+            index_bytes=index_pages * PAGE_BYTES,
+            last_worker=last_worker or None,
         )
-        return leased and (leased[0], self._work(clock_rule, *leased))
 
-    def _positions(self) -> list[Command]:
+    def _position_reads(self) -> list[Command]:
         return [("HGETALL", self.events.key), ("HGETALL", self.labels.key)]
 
-    def _work(self, clock_rule: WatermarkRule, commit: Commit, replies: list[Any]) -> Work:
-        """The clocks were read first, so every label behind them is among the arrivals."""
-        events, labels, [forgotten, expired, is_tidy] = replies
-        clocks = clock_rule(decode_positions(events).values(), decode_positions(labels).values())
-        limits = [_ARRIVED_PER_STEP, self._due_per_step, *clocks.by_timer(self._packer.rules.grace).values()]
-        commit.expect(self._state, "reading", token := secrets.token_hex(8))  # lost if any of these arrivals is
-        keys = [self._state, self._arrivals, *self._timers]
-        arrivals, left_over, *timers = self.shard.run("unsettled", keys, [token, *limits])
-        listed, sought = _listings(arrivals)
-        places = self.index.current(int(expired or NEVER), is_tidy == b"1").meetings(listed, sought)
-        # No window closes while a label for it may be among the arrivals left over, and nothing is let go while
-        # a window is left to close.
-        due = [(timer, int.from_bytes(number)) for timer, own in zip(TIMERS, timers, strict=True) for number in own]
-        due, is_all = [] if left_over else due[: self._due_per_step], not left_over and len(due) < self._due_per_step
-        return Work(clocks, int(forgotten or NEVER), arrivals, listed, places, due, is_all)
+    def _timer_reads(self, rank: int) -> list[Command]:
+        return [("ZRANGE", key, rank, rank, "WITHSCORES") for key in self._timer_keys.values()]
 
-    def load(self, places: Ints, numbers: Iterable[int] = ()) -> tuple[dict[int, Block], dict[int, BlockState]]:
-        """The blocks at these places or with these numbers, as far as they are still held."""
+    # A match step
+
+    def lease(self, watermark_rule: WatermarkRule) -> MatchLease | None:
+        """Takes the lease on the next match step. Returns None if another worker is matching this shard."""
+        state_read = ("HMGET", self._state_key, _LABELS_DROPPED_UNTIL, "expired", _LAST_STEP_WAS_COMPLETE)
+        granted = self.shard.lease(self._state_key, *self._position_reads(), state_read)
+        if granted is None:
+            return None
+        commit, (events, labels, state) = granted
+        labels_dropped_until, index_expired_until, last_step_was_complete = state
+        return MatchLease(
+            commit,
+            watermark_rule(decode_positions(events).values(), decode_positions(labels).values()),
+            int(labels_dropped_until or NEVER),
+            int(index_expired_until or NEVER),
+            last_step_was_complete == b"1",
+        )
+
+    def read_step_input(self, lease: MatchLease) -> StepInput:
+        """Reads the oldest arrivals and the timers that are due, and looks the arrivals up in the index.
+
+        The lease read the watermarks before this, so every label behind them is matched already or is an arrival.
+        """
+        # The read leaves a token. If Redis loses any of these arrivals, it loses the token too, and the commit fails.
+        token = secrets.token_hex(8)
+        lease.commit.expect(self._state_key, _READ_TOKEN, token)
+        due_until = lease.watermarks.due_until(self._rules.grace)
+        keys = [self._state_key, self._arrivals_key, *self._timer_keys.values()]
+        args: list[Arg] = [token, _ARRIVAL_BYTES_PER_STEP, self._timers_per_step]
+        args += (due_until[timer] for timer in TIMERS)
+        arrivals, arrivals_left, *due_blocks = self.shard.run("read_step_input", keys, args)
+
+        new_entries, lookups = _decode_arrivals(arrivals)
+        index = self.index.synced_copy(lease.index_expired_until, may_expire=lease.last_step_was_complete)
+        candidates = index.candidates(new_entries, lookups)
+
+        # No timer fires while arrivals are left, since one of them may be a label for a window that would close.
+        # Closing timers come first, so that no label is dropped while a window of its time has yet to close.
+        due_timers: list[tuple[Timer, int]] = []
+        if not arrivals_left:
+            for timer, packed_numbers in zip(TIMERS, due_blocks, strict=True):
+                due_timers += ((timer, int.from_bytes(number)) for number in packed_numbers)
+        return StepInput(
+            lease.watermarks,
+            lease.labels_dropped_until,
+            arrivals,
+            new_entries,
+            candidates,
+            due_timers[: self._timers_per_step],
+            is_complete=not arrivals_left and len(due_timers) < self._timers_per_step,
+        )
+
+    def load_blocks(
+        self, addresses: Ints, block_numbers: Iterable[int] = ()
+    ) -> tuple[dict[int, Block], dict[int, BlockState]]:
+        """Returns the blocks that have these addresses or numbers, and their states, as far as they are still held."""
         blocks: dict[int, Block] = {}
-        marks: dict[int, BlockState] = {}
-        hmget = self.shard.client.hmget
-        for page in pages({*np.unique(places // ROWS).tolist(), *numbers}, _PAGE):
-            fields = list(map(_pack, page))
-            blocks |= {n: decode_block(v) for n, v in zip(page, hmget(self._blocks, fields), strict=True) if v}
-            marks |= {n: decode_block_state(v) for n, v in zip(page, hmget(self._marks, fields), strict=True) if v}
-        return blocks, marks
+        block_states: dict[int, BlockState] = {}
+        wanted = {*np.unique(addresses // MAX_ROWS).tolist(), *block_numbers}
+        for numbers in pages(wanted, _BLOCKS_PER_READ):
+            fields = list(map(_pack_number, numbers))
+            stored_blocks = self.shard.client.hmget(self._blocks_key, fields)
+            stored_states = self.shard.client.hmget(self._block_states_key, fields)
+            for number, block, state in zip(numbers, stored_blocks, stored_states, strict=True):
+                if block:
+                    blocks[number] = decode_block(block)
+                if state:
+                    block_states[number] = decode_block_state(state)
+        return blocks, block_states
 
-    def look_up(self, event_id: str) -> Ints:
-        """The places that may have a record with this id. It takes a pass over the index."""
-        unsettled, _ = _listings(self.shard.client.lrange(self._arrivals, 0, -1))
-        return places_under(digests([event_id]), chain([unsettled], self.index.scan()))
+    def save_step(self, commit: Commit, step_input: StepInput, step: MatchStep, worker_id: bytes) -> None:
+        """Adds to the lease's commit all that a finished step has changed in the join."""
+        commit.put(self._state_key, {_LAST_WORKER: worker_id, _LAST_STEP_WAS_COMPLETE: int(step_input.is_complete)})
+        if step_input.arrivals:
+            commit.call("LTRIM", self._arrivals_key, len(step_input.arrivals), -1)
+            commit.call("HINCRBY", self._state_key, "arrived", -sum(map(len, step_input.arrivals)))
+            self.index.append(commit, step.without_duplicates(step_input.new_entries))
+        if step_input.is_complete:  # otherwise a block that is still held could lose its entries
+            watermark = step_input.watermarks.due_until(self._rules.grace)["retiring"]
+            self.index.expire(commit, watermark)
+            commit.put(self._state_key, {"expired": watermark})
+        self._save_edits(commit, step.edits)
 
-    def record(self, commit: Commit, work: Work, settled: MatchStep, by: bytes) -> None:
-        commit.put(self._state, {"settled_by": by, "is_tidy": int(work.is_all)})
-        if work.arrivals:
-            commit.call("LTRIM", self._arrivals, len(work.arrivals), -1)
-            commit.call("HINCRBY", self._state, "arrived", -sum(map(len, work.arrivals)))
-            self.index.append(commit, settled.worth_listing(work.listed))
-        if work.is_all:
-            self.index.expire(commit, clock := work.clocks.by_timer(self._packer.rules.grace)["retiring"])
-            commit.put(self._state, {"expired": clock})
-        commit.put(self._marks, {_pack(n): msgspec.msgpack.encode(marks) for n, marks in settled.marks.items()})
-        retired = list(map(_pack, settled.retired))
-        for timer, key in zip(TIMERS, self._timers, strict=True):
-            dues = {_pack(number): due for (own, number), due in settled.dues.items() if own == timer}
-            commit.call("ZADD", key, *(x for number, due in dues.items() if due is not None for x in (due, number)))
-            commit.call("ZREM", key, *{*retired, *(number for number, due in dues.items() if due is None)})
+    def _save_edits(self, commit: Commit, edits: Edits) -> None:
+        states = {_pack_number(number): msgspec.msgpack.encode(state) for number, state in edits.block_states.items()}
+        commit.put(self._block_states_key, states)
+        retired = list(map(_pack_number, edits.retired_blocks))
+
+        timers_to_set: dict[Timer, list[Arg]] = {timer: [] for timer in TIMERS}
+        timers_to_delete = {timer: set(retired) for timer in TIMERS}
+        for (timer, number), due_time in edits.timers.items():
+            if due_time is None:
+                timers_to_delete[timer].add(_pack_number(number))
+            else:
+                timers_to_set[timer] += (due_time, _pack_number(number))
+        for timer, key in self._timer_keys.items():
+            commit.call("ZADD", key, *timers_to_set[timer])
+            commit.call("ZREM", key, *timers_to_delete[timer])
+
         if retired:
-            commit.call("HDEL", self._blocks, *retired)
-            commit.call("HDEL", self._marks, *retired)
-            commit.put(self._state, {"forgotten": max(settled.forgotten, work.forgotten)})
-        commit.count(self.events.stage, settled.event_counts)
-        commit.count(self.labels.stage, settled.label_counts)
+            commit.call("HDEL", self._blocks_key, *retired)
+            commit.call("HDEL", self._block_states_key, *retired)
+            commit.put(self._state_key, {_LABELS_DROPPED_UNTIL: edits.labels_dropped_until})
+        commit.count(self.events.stage, edits.event_counts)
+        commit.count(self.labels.stage, edits.label_counts)
 
 
 def stored_bytes(block_batch: BlockBatch) -> int:
-    data = sum(len(block.stamps) + len(block.body) for block in block_batch.blocks)
-    return round(_SLACK * data) + _BYTES_PER_BLOCK * len(block_batch.blocks) + block_batch.listed.nbytes
+    """Estimates the memory that Redis needs to hold a batch."""
+    data_bytes = sum(len(block.packed_times) + len(block.body) for block in block_batch.blocks)
+    overhead_bytes = _OVERHEAD_BYTES_PER_BLOCK * len(block_batch.blocks)
+    return round(_ALLOCATION_FACTOR * data_bytes) + overhead_bytes + block_batch.entries.nbytes
 
 
-def _listings(arrivals: Iterable[bytes]) -> tuple[Listings, Listings]:
-    """What they are to be listed under, and what they look for."""
-    listed, sought = [], []
+def _is_any_due(replies: Sequence[list[bytes]], due_until: dict[Timer, int]) -> bool:
+    """Takes a reply per kind of timer, which is either empty or one block's number and due time."""
+    return any(reply and float(reply[1]) <= due_until[timer] for timer, reply in zip(TIMERS, replies, strict=True))
+
+
+def _decode_arrivals(arrivals: Iterable[bytes]) -> tuple[Entries, Entries]:
+    """Returns the arrivals' index entries, and the keys that they look for."""
+    all_entries = []
+    all_lookups = []
     for arrival in arrivals:
-        first, (own, others) = int.from_bytes(arrival[:_NUMBER_BYTES]), msgspec.msgpack.decode(arrival[_NUMBER_BYTES:])
-        listed.append(shifted(np.frombuffer(own, LISTING), first))
-        sought.append(shifted(np.frombuffer(others, LISTING), first) if others else listed[-1])
-    return joined(listed), joined(sought)
+        first_block_number = int.from_bytes(arrival[:_BLOCK_NUMBER_BYTES])
+        packed_entries, packed_lookups = msgspec.msgpack.decode(arrival[_BLOCK_NUMBER_BYTES:])
+        entries = renumbered(np.frombuffer(packed_entries, ENTRY), first_block_number)
+        all_entries.append(entries)
+        if packed_lookups:
+            all_lookups.append(renumbered(np.frombuffer(packed_lookups, ENTRY), first_block_number))
+        else:  # the records look for their own keys
+            all_lookups.append(entries)
+    return concatenated(all_entries), concatenated(all_lookups)
 
 
-def _pack(number: int) -> bytes:
-    return number.to_bytes(_NUMBER_BYTES)
+def _pack_number(block_number: int) -> bytes:
+    return block_number.to_bytes(_BLOCK_NUMBER_BYTES)

@@ -1,4 +1,4 @@
-"""What is kept only to be plotted or divided by: events per hour and minute, and a week of readings by the minute."""
+"""Time series for charts and rates: the events per hour and per minute, and a week of gauges such as the lag."""
 
 from bisect import bisect_right
 from collections.abc import Mapping
@@ -14,54 +14,72 @@ from streamsample.store.shards import Commit, Store
 
 _HOURS_KEPT = 10_000
 _MINUTES_KEPT = 14 * DAY // MINUTE
-_MINUTE_COUNT = "<i4"  # a minute and its count are two of these
-_READINGS_KEPT = 7 * DAY
+_GAUGE_MINUTES_KEPT = 7 * DAY // MINUTE
+_PACKED_INT = "<i4"  # a minute and its count are stored as two of these
+_GAUGES = "readings"  # the stored name of the gauges
 
 
 def count_traffic(commit: Commit, checkpoint: Checkpoint, times: Ints) -> None:
-    """Adds events to the counts of their hours and of their minutes."""
+    """Adds events with these times to the counts of their hours and of their minutes."""
     if not len(times):
         return
-    minutes, places = grouped(times // MINUTE)
-    per_minute = np.bincount(places)
-    found, places = grouped(np.array(minutes) * MINUTE // HOUR)
-    for hour, count in zip(found, np.bincount(places, per_minute).astype(np.int64).tolist(), strict=True):
-        commit.call("HINCRBY", checkpoint.shard.key(checkpoint.stage, "hours"), hour, count)
-    recent = np.column_stack([minutes, per_minute])[bisect_right(minutes, minutes[-1] - _MINUTES_KEPT) :]
-    key = checkpoint.shard.key(checkpoint.stage, "minutes")
-    commit.step("count_minutes", [key], [_MINUTES_KEPT, recent.astype(_MINUTE_COUNT).tobytes()], 2 * len(recent))
+    minute_numbers, minute_of_event = grouped(times // MINUTE)
+    minute_counts = np.bincount(minute_of_event)
+
+    hour_numbers, hour_of_minute = grouped(np.array(minute_numbers) * MINUTE // HOUR)
+    hour_counts = np.bincount(hour_of_minute, minute_counts).astype(np.int64).tolist()
+    for hour, count in zip(hour_numbers, hour_counts, strict=True):
+        commit.call("HINCRBY", _hours_key(checkpoint), hour, count)
+
+    first_kept = bisect_right(minute_numbers, minute_numbers[-1] - _MINUTES_KEPT)
+    recent = np.column_stack([minute_numbers, minute_counts])[first_kept:]
+    args = (_MINUTES_KEPT, recent.astype(_PACKED_INT).tobytes())
+    commit.step("count_minutes", [_minutes_key(checkpoint)], args, work=2 * len(recent))
 
 
 def minutes(checkpoint: Checkpoint) -> dict[int, int]:
-    """The events of the newest minutes, by their start, in order."""
-    stored = checkpoint.shard.client.hvals(checkpoint.shard.key(checkpoint.stage, "minutes"))
-    pairs = np.frombuffer(b"".join(stored), _MINUTE_COUNT).reshape(-1, 2).tolist()
+    """Returns how many events a stage has taken in during each recent minute, by the minute's start, in order."""
+    stored = checkpoint.shard.client.hvals(_minutes_key(checkpoint))
+    pairs = np.frombuffer(b"".join(stored), _PACKED_INT).reshape(-1, 2).tolist()
     return dict(sorted((minute * MINUTE, count) for minute, count in pairs))
 
 
 def hours(checkpoint: Checkpoint) -> dict[int, int]:
-    """The events that a stage has taken in, by the start of their hour, in order."""
-    stored = checkpoint.shard.client.hgetall(checkpoint.shard.key(checkpoint.stage, "hours"))
+    """Returns how many events a stage has taken in during each hour, by the hour's start, in order."""
+    stored = checkpoint.shard.client.hgetall(_hours_key(checkpoint))
     return dict(sorted((int(hour) * HOUR, int(count)) for hour, count in stored.items()))
 
 
 def forget_hours(checkpoint: Checkpoint) -> None:
-    if checkpoint.shard.client.hlen(key := checkpoint.shard.key(checkpoint.stage, "hours")) > _HOURS_KEPT:
-        commit = Commit(checkpoint.shard)
-        commit.call("HDEL", key, *(start // HOUR for start in list(hours(checkpoint))[:-_HOURS_KEPT]))
-        commit.apply()
+    """Deletes the oldest hourly counts, if there are more than are kept."""
+    if checkpoint.shard.client.hlen(_hours_key(checkpoint)) <= _HOURS_KEPT:
+        return
+    old_starts = list(hours(checkpoint))[:-_HOURS_KEPT]
+    commit = Commit(checkpoint.shard)
+    commit.call("HDEL", _hours_key(checkpoint), *(start // HOUR for start in old_starts))
+    commit.apply()
 
 
-def add_gauges(store: Store, time: int, reading: Mapping[str, Any]) -> None:
-    """It takes the place of any other of the same minute."""
-    commit, key, minute = Commit(store.home), store.home.key("readings"), time // MINUTE
+def add_gauges(store: Store, time: int, values: Mapping[str, Any]) -> None:
+    """Stores the gauges' values at a wall time, in place of any from the same minute, and deletes old ones."""
+    key = store.home.key(_GAUGES)
+    minute = time // MINUTE
+    commit = Commit(store.home)
     commit.call("ZREMRANGEBYSCORE", key, minute, minute)
-    commit.call("ZREMRANGEBYSCORE", key, "-inf", minute - _READINGS_KEPT // MINUTE)
-    commit.call("ZADD", key, minute, msgspec.json.encode(reading))
+    commit.call("ZREMRANGEBYSCORE", key, "-inf", minute - _GAUGE_MINUTES_KEPT)
+    commit.call("ZADD", key, minute, msgspec.json.encode(values))
     commit.apply()
 
 
 def gauges(store: Store, since: int) -> list[dict[str, Any]]:
-    return list(
-        map(msgspec.json.decode, store.client.zrangebyscore(store.home.key("readings"), since // MINUTE, "+inf"))
-    )
+    """Returns the gauges' values for each minute from a wall time on, in order."""
+    stored = store.client.zrangebyscore(store.home.key(_GAUGES), since // MINUTE, "+inf")
+    return list(map(msgspec.json.decode, stored))
+
+
+def _hours_key(checkpoint: Checkpoint) -> str:
+    return checkpoint.shard.key(checkpoint.stage, "hours")
+
+
+def _minutes_key(checkpoint: Checkpoint) -> str:
+    return checkpoint.shard.key(checkpoint.stage, "minutes")

@@ -1,32 +1,36 @@
-"""Which workers are running, for `status`, and for commands that need them stopped."""
+"""Tracks which workers are running, by their heartbeats, for `status` and for commands that need them stopped."""
 
 import msgspec
 
 from streamsample.core import times
 from streamsample.store.shards import Store
 
-_GONE_AFTER = 15 * times.SECOND
+_HEARTBEAT_TIMEOUT = 15 * times.SECOND
 
 
 class Heartbeat(msgspec.Struct):
     time: int
-    trouble: str | None
+    trouble: str | None  # the error that is holding the worker up, if any
 
 
 def beat(store: Store, worker: str, trouble: str | None) -> None:
-    store.home.set_field(store.home.key("workers"), worker, msgspec.json.encode(Heartbeat(store.clock(), trouble)))
+    """Stores a worker's heartbeat."""
+    heartbeat = Heartbeat(store.clock(), trouble)
+    store.home.set_field(store.home.key("workers"), worker, msgspec.json.encode(heartbeat))
 
 
 def leave(store: Store, worker: str) -> None:
+    """Removes a worker from those that are running."""
     store.client.hdel(store.home.key("workers"), worker)
 
 
 def running(store: Store) -> dict[str, Heartbeat]:
-    """Forgets those that have gone without a word."""
-    found = {}
-    for name, stored in store.client.hgetall(store.home.key("workers")).items():
-        if (heartbeat := msgspec.json.decode(stored, type=Heartbeat)).time > store.clock() - _GONE_AFTER:
-            found[name.decode()] = heartbeat
+    """Returns the last heartbeat of each running worker, by name. Workers whose heartbeat has timed out are removed."""
+    heartbeats = {}
+    for worker, stored in store.client.hgetall(store.home.key("workers")).items():
+        heartbeat = msgspec.json.decode(stored, type=Heartbeat)
+        if heartbeat.time > store.clock() - _HEARTBEAT_TIMEOUT:
+            heartbeats[worker.decode()] = heartbeat
         else:
-            leave(store, name)
-    return found
+            leave(store, worker)
+    return heartbeats

@@ -1,148 +1,208 @@
--- Who has which item of a queue. An annotator is named by `name_key`, which ignores letter case.
--- Each step starts with the queue, then (holdings, leases; a lease's milliseconds):
---   holdings  hash: annotator -> the ids that they were handed, in order
+-- Steps that assign a queue's items to annotators and apply their votes, for store/queues.py. An annotator is named by
+-- `name_key`, which ignores letter case. Besides the keys in queue.lua, these steps use:
+--   holdings  hash: annotator -> the ids that they have claimed, in order
 --   leases    sorted set: annotator, by the time at which they lose those
 
-local SCAN_PER_CLAIM, LAPSES_PER_CLAIM = 2000, 10
+local MAX_SCANNED_PER_CLAIM = 2000
+local MAX_EXPIRED_LEASES_PER_CLAIM = 10
 
-local function next_claims()
-  local q = next_queue()
-  q.holdings, q.leases, q.lease = next_key(), next_key(), next_number()
-  return q
+-- Takes the keys and arguments of a queue, and then those for its leases.
+local function next_queue_with_leases()
+  local queue = next_queue()
+  queue.holdings = next_key()
+  queue.leases = next_key()
+  queue.lease_ms = next_number()
+  return queue
 end
 
-local function set_seat(q, id, annotator, seat)
-  local seats = read_table(q.seats, id)
-  seats[annotator] = seat
-  write_table(q.seats, id, seats)
-  shelve(q, id, seats)
-  return seats
+-- Sets an annotator's status on an item; nil unassigns them. Returns all the item's assignments.
+local function set_assignment(queue, id, annotator, status)
+  local assignments = read_table(queue.assignments, id)
+  assignments[annotator] = status
+  write_table(queue.assignments, id, assignments)
+  update_claimable(queue, id, assignments)
+  return assignments
 end
 
--- The ids that the annotator was handed and has yet to answer.
-local function held_by(q, annotator)
+-- Returns the open ids that an annotator has claimed and has yet to vote on. Unassigns them from any that have closed.
+local function held_by(queue, annotator)
   local ids = {}
-  for _, id in ipairs(read_table(q.holdings, annotator)) do
-    if (read_table(q.seats, id)[annotator] or DONE) ~= DONE then
-      if redis.call('ZSCORE', q.open, id) then ids[#ids + 1] = id else set_seat(q, id, annotator, nil) end
+  for _, id in ipairs(read_table(queue.holdings, annotator)) do
+    local status = read_table(queue.assignments, id)[annotator]
+    if status and status ~= DONE then
+      if redis.call('ZSCORE', queue.open, id) then
+        ids[#ids + 1] = id
+      else
+        set_assignment(queue, id, annotator, nil)
+      end
     end
   end
   return ids
 end
 
-local function hold(q, annotator, ids)
-  write_table(q.holdings, annotator, ids)
-  if #ids == 0 then return redis.call('ZREM', q.leases, annotator) end
-  redis.call('ZADD', q.leases, now_ms() + q.lease, annotator)
-end
-
-local function release(q, annotator)
-  for _, id in ipairs(held_by(q, annotator)) do
-    redis.call('ZREM', q.started, id) -- for a new turn, since this annotator has passed the old one
-    set_seat(q, id, annotator, nil)
+-- Stores the ids that an annotator holds, on a new lease.
+local function renew_lease(queue, annotator, ids)
+  write_table(queue.holdings, annotator, ids)
+  if #ids == 0 then
+    redis.call('ZREM', queue.leases, annotator)
+  else
+    redis.call('ZADD', queue.leases, now_ms() + queue.lease_ms, annotator)
   end
-  hold(q, annotator, {})
 end
 
--- (claims; annotator, count, 1 to take all of an item's seats)
--- Renews the annotator's lease and tops up what they hold. Items that others have begun come first.
--- Returns whether to call again, as the search was cut short; the rows of the first `count` items; and how many
--- items are open, and closed by people.
-function steps.claim()
-  local q, annotator, count, seat = next_claims(), next_arg(), next_number(), next_number() == 1 and WHOLE or HELD
-  local ids = held_by(q, annotator)
-  hold(q, annotator, ids)
-  local lapsed = redis.call('ZRANGEBYSCORE', q.leases, '-inf', now_ms(), 'LIMIT', 0, LAPSES_PER_CLAIM)
-  for _, other in ipairs(lapsed) do release(q, other) end
+-- Unassigns an annotator from all that they hold.
+local function release(queue, annotator)
+  for _, id in ipairs(held_by(queue, annotator)) do
+    redis.call('ZREM', queue.started, id) -- so that it gets a new turn, since this annotator is past the old one
+    set_assignment(queue, id, annotator, nil)
+  end
+  renew_lease(queue, annotator, {})
+end
 
-  local turn, scanned = redis.call('HGET', q.turns, annotator) or 0, 0
-  while #ids < count and scanned < SCAN_PER_CLAIM do
-    local id, next_turn
-    if seat == HELD then
-      id, next_turn = unpack(redis.call('ZRANGEBYSCORE', q.started, '(' .. turn, '+inf', 'WITHSCORES', 'LIMIT', 0, 1))
+-- Renews an annotator's lease, and assigns them items until they hold `wanted`. Items that others have begun go first.
+-- Returns: 1 if the search was cut short, so that the caller should call again; the rows of the first `wanted` items;
+-- how many items are open; and how many annotators have closed.
+function steps.claim()
+  local queue = next_queue_with_leases()
+  local annotator = next_arg()
+  local wanted = next_number()
+  local is_alone = next_number() == 1
+
+  -- This annotator's lease is renewed first, so that it is not among the expired ones.
+  local ids = held_by(queue, annotator)
+  renew_lease(queue, annotator, ids)
+  local expired = redis.call('ZRANGEBYSCORE', queue.leases, '-inf', now_ms(), 'LIMIT', 0, MAX_EXPIRED_LEASES_PER_CLAIM)
+  for _, other_annotator in ipairs(expired) do release(queue, other_annotator) end
+
+  local status = is_alone and HELD_ALONE or HELD
+  local turn = redis.call('HGET', queue.turns, annotator) or 0
+  local scanned = 0
+  while #ids < wanted and scanned < MAX_SCANNED_PER_CLAIM do
+    scanned = scanned + 1
+    local id
+    if not is_alone then
+      local started = redis.call('ZRANGEBYSCORE', queue.started, '(' .. turn, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
+      id = started[1]
+      turn = started[2] or turn
     end
-    id, turn, scanned = id or redis.call('ZRANGE', q.fresh, 0, 0)[1], next_turn or turn, scanned + 1
+    id = id or redis.call('ZRANGE', queue.fresh, 0, 0)[1]
     if not id then break end
-    local seats = read_table(q.seats, id)
-    if not seats[annotator] and count_seats(q, seats) < q.overlap then
-      set_seat(q, id, annotator, seat)
+    local assignments = read_table(queue.assignments, id)
+    if not assignments[annotator] and count_assignments(queue, assignments) < queue.overlap then
+      set_assignment(queue, id, annotator, status)
       ids[#ids + 1] = id
     end
   end
-  if turn ~= 0 then redis.call('HSET', q.turns, annotator, turn) end
-  hold(q, annotator, ids)
+  if turn ~= 0 then redis.call('HSET', queue.turns, annotator, turn) end
+  renew_lease(queue, annotator, ids)
 
   local rows = {}
-  for at = 1, math.min(count, #ids) do rows[at] = redis.call('HGET', q.items, ids[at]) end
-  local answered, skipped = unpack(redis.call('HMGET', q.counts, 'answered', 'skipped'))
-  local is_cut_short = #ids < count and scanned == SCAN_PER_CLAIM
-  return {is_cut_short and 1 or 0, rows, redis.call('ZCARD', q.open), (answered or 0) + (skipped or 0)}
+  for i = 1, math.min(wanted, #ids) do rows[i] = redis.call('HGET', queue.items, ids[i]) end
+  local is_cut_short = #ids < wanted and scanned == MAX_SCANNED_PER_CLAIM
+  local open_count = redis.call('ZCARD', queue.open)
+  local answered, skipped = unpack(redis.call('HMGET', queue.counts, 'answered', 'skipped'))
+  return {is_cut_short and 1 or 0, rows, open_count, (answered or 0) + (skipped or 0)}
 end
 
--- (queue; count, each id): for when `overlap` has changed.
-function steps.reseat()
-  local q = next_queue()
-  for _ = 1, next_number() do
-    local id = next_arg()
-    local seats = read_table(q.seats, id)
-    if select(2, count_seats(q, seats)) >= q.overlap and take_off(q, id) then
-      redis.call('HSET', q.closed, id, 'answered')
-      redis.call('HINCRBY', q.counts, 'answered', 1)
-    end
-    shelve(q, id, seats)
-  end
-end
-
--- (queue; count, each (id, a name as it was spelled, its key)): moves seats that are done to their annotators' keys.
-function steps.rename_seats()
-  local q = next_queue()
-  for _ = 1, next_number() do
-    local id = next_arg()
-    local spelled = next_arg()
-    local key = next_arg()
-    if read_table(q.seats, id)[spelled] == DONE then
-      set_seat(q, id, key, DONE)
-      set_seat(q, id, spelled, nil)
-    end
-  end
-end
-
--- (claims; annotator): gives back what they hold.
+-- Gives back the items that an annotator holds.
 function steps.release()
-  release(next_claims(), next_arg())
+  local queue = next_queue_with_leases()
+  local annotator = next_arg()
+
+  release(queue, annotator)
 end
 
--- (claims; id, annotator, 1 if the vote is an undo, the outcome should the item close, expiry)
+-- Closes an item, opens it again, or changes how it was closed. An outcome of false means that it is open.
+local function change_outcome(queue, id, old_outcome, new_outcome)
+  if new_outcome then
+    redis.call('HSET', queue.closed, id, new_outcome)
+  else
+    redis.call('HDEL', queue.closed, id)
+  end
+  if redis.call('HEXISTS', queue.items, id) == 0 then return end -- it has expired, or has yet to be served
+  if old_outcome then redis.call('HINCRBY', queue.counts, old_outcome, -1) end
+  if new_outcome then
+    redis.call('HINCRBY', queue.counts, new_outcome, 1)
+    remove_from_open(queue, id)
+  else
+    redis.call('ZADD', queue.open, 0, id)
+  end
+  update_claimable(queue, id, read_table(queue.assignments, id))
+end
+
+-- Marks an annotator as done with an item, which closes it once `overlap` annotators are.
 -- An undo opens the item again, and hands it back to the annotator.
 function steps.vote()
-  local q = next_claims()
-  local id, annotator, is_undo, outcome = next_arg(), next_arg(), next_number() == 1, next_arg()
-  local held = is_undo and held_by(q, annotator)
-  local _, done = count_seats(q, set_seat(q, id, annotator, is_undo and HELD or DONE))
-  local was, is = redis.call('HGET', q.closed, id), done >= q.overlap and outcome
-  redis.call('ZADD', q.expiry, 'GT', next_arg(), id)
-  if was ~= is and was ~= BY_FEEDBACK then
-    if is then redis.call('HSET', q.closed, id, is) else redis.call('HDEL', q.closed, id) end
-    if redis.call('HEXISTS', q.items, id) == 1 then
-      if was then redis.call('HINCRBY', q.counts, was, -1) end
-      if is then redis.call('HINCRBY', q.counts, is, 1) end
-      if is then take_off(q, id) else redis.call('ZADD', q.open, 0, id) end
-      shelve(q, id, read_table(q.seats, id))
-    end
+  local queue = next_queue_with_leases()
+  local id = next_arg()
+  local annotator = next_arg()
+  local is_undo = next_number() == 1
+  local outcome_if_closed = next_arg()
+  local expires = next_arg()
+
+  local held_ids
+  if is_undo then held_ids = held_by(queue, annotator) end
+  local assignments = set_assignment(queue, id, annotator, is_undo and HELD or DONE)
+  local _, done = count_assignments(queue, assignments)
+  local old_outcome = redis.call('HGET', queue.closed, id)
+  local new_outcome = done >= queue.overlap and outcome_if_closed
+  redis.call('ZADD', queue.expiry, 'GT', expires, id)
+  if old_outcome ~= new_outcome and old_outcome ~= ANSWERED_BY_FEEDBACK then
+    change_outcome(queue, id, old_outcome, new_outcome)
   end
-  if held then
-    table.insert(held, 1, id)
-    hold(q, annotator, held)
-    shelve(q, id, read_table(q.seats, id))
+  if is_undo then
+    table.insert(held_ids, 1, id)
+    renew_lease(queue, annotator, held_ids)
+    update_claimable(queue, id, read_table(queue.assignments, id))
   end
 end
 
--- (queue, outbox; id, row, expiry): opens an item with all its seats free, whatever became of it before.
+-- Opens an item with no assignments, whatever became of it before.
 function steps.reopen()
-  local q, outbox, id = next_queue(), next_key(), next_arg()
-  local was = redis.call('HGET', q.closed, id)
-  if was and redis.call('HEXISTS', q.items, id) == 1 then redis.call('HINCRBY', q.counts, was, -1) end
-  redis.call('HDEL', q.closed, id)
-  redis.call('HDEL', q.seats, id)
-  enqueue(q, outbox, id, next_arg(), REOPENED, next_arg())
+  local queue = next_queue()
+  local outbox = next_key()
+  local id = next_arg()
+  local row = next_arg()
+  local expires = next_arg()
+
+  local old_outcome = redis.call('HGET', queue.closed, id)
+  if old_outcome and redis.call('HEXISTS', queue.items, id) == 1 then
+    redis.call('HINCRBY', queue.counts, old_outcome, -1)
+  end
+  redis.call('HDEL', queue.closed, id)
+  redis.call('HDEL', queue.assignments, id)
+  enqueue(queue, outbox, id, row, REOPENED_PRIORITY, expires)
+end
+
+-- Applies a changed `overlap` to items: closes those that now have enough votes, and updates which can be claimed.
+function steps.apply_overlap()
+  local queue = next_queue()
+  local id_count = next_number()
+
+  for _ = 1, id_count do
+    local id = next_arg()
+    local assignments = read_table(queue.assignments, id)
+    local _, done = count_assignments(queue, assignments)
+    if done >= queue.overlap and remove_from_open(queue, id) then
+      redis.call('HSET', queue.closed, id, 'answered')
+      redis.call('HINCRBY', queue.counts, 'answered', 1)
+    end
+    update_claimable(queue, id, assignments)
+  end
+end
+
+-- Moves assignments that are done from an annotator's name as it was spelled to its `name_key`.
+function steps.rename_annotators()
+  local queue = next_queue()
+  local rename_count = next_number()
+
+  for _ = 1, rename_count do
+    local id = next_arg()
+    local old_name = next_arg()
+    local new_name = next_arg()
+    if read_table(queue.assignments, id)[old_name] == DONE then
+      set_assignment(queue, id, new_name, DONE)
+      set_assignment(queue, id, old_name, nil)
+    end
+  end
 end

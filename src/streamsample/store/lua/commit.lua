@@ -1,16 +1,24 @@
--- Applies a list of steps to one shard, all or none. The other files in this folder define the steps.
+-- The script's entry point: checks the guards and, if they all hold, runs the steps. Redis runs a script atomically.
 --
--- KEYS and ARGV are read in order: a count of guards, each (hash; field, expected value), then the steps, each
--- (its name, then its own keys and arguments).
--- Returns one result per step, or nil, with nothing changed, if a guard does not hold.
+-- A guard is a hash field that must have an expected value, such as a stage's position in a partition. All are checked
+-- before anything is written. So a batch that is replayed finds that its position has moved, and changes nothing.
+--
+-- KEYS: each guard's hash, then each step's keys.
+-- ARGV: the number of guards, then each guard's field and expected value, then each step's name and arguments.
+-- Returns one result per step, with 0 for none; or nil if a guard does not hold.
 
-for _ = 1, next_number() do
-  local hash, field, expected = next_key(), next_arg(), next_arg()
-  if (redis.call('HGET', hash, field) or '') ~= expected then return nil end
+local guard_count = next_number()
+for _ = 1, guard_count do
+  local hash = next_key()
+  local field = next_arg()
+  local expected = next_arg() -- '' if the field must not be set
+  local actual = redis.call('HGET', hash, field) or ''
+  if actual ~= expected then return nil end
 end
 
 local results = {}
-while arg_at < #ARGV do
-  results[#results + 1] = steps[next_arg()]() or 0
+while args_taken < #ARGV do
+  local step_name = next_arg()
+  results[#results + 1] = steps[step_name]() or 0
 end
 return results

@@ -1,17 +1,27 @@
--- (hash; token, milliseconds): sets `holder` to the token unless another has an unexpired lease. Returns 1 if so.
+-- Steps by which workers share out work.
+
+-- Takes a lease, unless another process has one that has not expired. Returns 1 if it was taken, and otherwise 0.
 -- A lease only avoids wasted work. Safety comes from guarding the holder's commit with its token.
 function steps.lease()
-  local hash, token, length = next_key(), next_arg(), next_number()
+  local hash = next_key()
+  local token = next_arg()
+  local duration_ms = next_number()
+
   local now = now_ms()
-  if now < tonumber(redis.call('HGET', hash, 'held_until') or 0) then return 0 end
-  redis.call('HSET', hash, 'holder', token, 'held_until', now + length)
+  local held_until = tonumber(redis.call('HGET', hash, 'held_until') or 0)
+  if now < held_until then return 0 end
+  redis.call('HSET', hash, 'holder', token, 'held_until', now + duration_ms)
   return 1
 end
 
--- (sorted set; a name, milliseconds): the names that have been given in that time.
-function steps.roll_call()
-  local roll, name, now = next_key(), next_arg(), now_ms()
-  redis.call('ZADD', roll, now, name)
-  redis.call('ZREMRANGEBYSCORE', roll, '-inf', now - next_number())
-  return redis.call('ZRANGE', roll, 0, -1)
+-- Records a worker's heartbeat. Returns the workers that have sent one within the timeout.
+function steps.heartbeat()
+  local workers = next_key() -- sorted set: worker, by the time of its last heartbeat
+  local worker = next_arg()
+  local timeout_ms = next_number()
+
+  local now = now_ms()
+  redis.call('ZADD', workers, now, worker)
+  redis.call('ZREMRANGEBYSCORE', workers, '-inf', now - timeout_ms)
+  return redis.call('ZRANGE', workers, 0, -1)
 end
