@@ -1,4 +1,4 @@
-"""With no [redis], commands share a server of their own, which outlives none of them."""
+"""With no [redis], commands share a private server, which stops when the last of them ends."""
 
 import json
 import stat
@@ -20,7 +20,8 @@ def project(tmp_path):
     return project.configure(events={"path": "events.jsonl"}, samples={"s": {"size": 10}})
 
 
-def server(project):
+def server_details(project):
+    """Returns the "pid" and "socket" of the server that was started last."""
     return json.loads((project.folder / ".streamsample/redis/server.json").read_text())
 
 
@@ -31,7 +32,7 @@ def is_running(pid):
 
 def test_state_is_kept_between_commands_and_the_server_is_not(project):
     project.run()
-    assert not is_running(server(project)["pid"])
+    assert not is_running(server_details(project)["pid"])
     assert project.status()["sources"]["events"]["read"] == 3000
     assert len(project.rows("sample", "s")) == 10
 
@@ -39,7 +40,7 @@ def test_state_is_kept_between_commands_and_the_server_is_not(project):
 def test_only_its_owner_can_reach_it(project):
     with project.session() as session:
         assert session.store.client.config_get("port") == {"port": "0"}
-        socket = Path(server(project)["socket"])
+        socket = Path(server_details(project)["socket"])
         for path in (socket, socket.parent, project.folder / ".streamsample"):
             assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
     wait_for(lambda: not socket.parent.exists())
@@ -48,8 +49,9 @@ def test_only_its_owner_can_reach_it(project):
 def test_commands_at_the_same_time_share_it(project):
     commands = [project.command(*args) for args in (["run"], ["status"], ["run"], ["sample", "s"], ["run"])]
     processes = [subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) for command in commands]
-    assert [(process.communicate()[1], process.returncode)[1] for process in processes] == [0] * 5
-    assert not is_running(server(project)["pid"])
+    errors = [process.communicate()[1] for process in processes]
+    assert [process.returncode for process in processes] == [0] * 5, errors
+    assert not is_running(server_details(project)["pid"])
     assert project.status()["samples"] == {"s": {"offered": 3000}}
 
 
@@ -62,7 +64,7 @@ def test_it_stops_when_its_last_user_is_killed(project):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as user:
         user.stdout.readline()
         project.run()
-        pid = server(project)["pid"]
+        pid = server_details(project)["pid"]
         assert is_running(pid)
         user.kill()
     wait_for(lambda: not is_running(pid), seconds=10)
@@ -76,15 +78,15 @@ def test_without_a_server_program_the_error_says_how_to_get_one(project, monkeyp
     assert 'its extra "local"' in project.fails("run")
 
 
-def test_a_redis_that_is_too_old_is_passed_over(monkeypatch, tmp_path):
-    old = tmp_path / "redis-server"
-    old.write_text("#!/bin/sh\necho 'Redis server v=6.0.16 sha=00000000:0 malloc=jemalloc-5.2.1 bits=64'\n")
-    old.chmod(0o755)
+def test_a_redis_that_is_too_old_is_not_used(monkeypatch, tmp_path):
+    fake_redis = tmp_path / "redis-server"
+    fake_redis.write_text("#!/bin/sh\necho 'Redis server v=6.0.16 sha=00000000:0 malloc=jemalloc-5.2.1 bits=64'\n")
+    fake_redis.chmod(0o755)
     prefix = tmp_path / "streamsample/valkey"
     prefix.mkdir(parents=True)
     (prefix / "installed").touch()
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert server_binary() == str(prefix / "bin/valkey-server")
-    old.write_text(old.read_text().replace("6.0.16", "10.0.1"))
-    assert server_binary() == str(old)
+    fake_redis.write_text(fake_redis.read_text().replace("6.0.16", "10.0.1"))
+    assert server_binary() == str(fake_redis)

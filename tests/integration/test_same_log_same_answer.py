@@ -16,7 +16,7 @@ SEEDS = st.integers(0, 2**32)
 
 
 def spread(rng, topic, records, disorder):
-    """Over one to three partitions, some records twice, each partition out of order by less than `disorder`."""
+    """Spreads records, some twice, over one to three partitions, each out of order by less than `disorder`."""
     logs = {(topic, number): [] for number in range(rng.randint(1, 3))}
     repeated = records + rng.choices(records, k=rng.randint(0, len(records))) if records else []
     for record in sorted(repeated, key=lambda record: record["ts"] + rng.uniform(0, disorder)):
@@ -25,19 +25,21 @@ def spread(rng, topic, records, disorder):
 
 
 def play(project, logs, rng):
-    """Two rival workers read, confirm, settle and crash at random; then one finishes the job."""
+    """Two rival workers read, match, confirm their lag and crash at random. Then one finishes the job."""
     with project.session() as session:
         workers = [ScriptedWorker(session, logs) for _ in range(2)]
         for _ in range(rng.randint(0, 40)):
-            at, move = rng.choice([0, 0, 0, 1]), rng.random()
-            if move < 0.65:
-                workers[at].read_together({own: rng.choice([1, 2, 5, 20, 100]) for own in rng.choices(list(logs), k=2)})
-            elif move < 0.85:
-                workers[at].settle()
-            elif move < 0.95:
-                workers[at].confirm()
+            turn = rng.choice([0, 0, 0, 1])
+            chance = rng.random()
+            if chance < 0.65:
+                partitions = rng.choices(list(logs), k=2)
+                workers[turn].read_together({partition: rng.choice([1, 2, 5, 20, 100]) for partition in partitions})
+            elif chance < 0.85:
+                workers[turn].settle()
+            elif chance < 0.95:
+                workers[turn].confirm()
             else:
-                workers[at] = ScriptedWorker(session, logs)
+                workers[turn] = ScriptedWorker(session, logs)
         workers[0].finish()
 
 
@@ -50,7 +52,7 @@ def test_samples(new_project, seed, count, size, shards):
         for n in range(count)
     ]
     events += [event | {"w": 3} for event in rng.sample(events, count // 10)]  # other records with the same ids
-    kinds = {
+    kinds = {  # each sample's settings, and the same in the reference's terms
         "plain": ({}, {}),
         "weighted": ({"weight": "w"}, {"weight": lambda e: e["w"]}),
         "decayed": ({"half_life": "1m"}, {"weight": lambda e: 2 ** ((e["ts"] - T0) / 60)}),
@@ -67,10 +69,11 @@ def test_samples(new_project, seed, count, size, shards):
 
     play(project, logs, rng)
 
-    for name, (_, rules) in kinds.items():
-        group = rules.get("group", lambda event: None)
-        found = {(group(row["event"]), row["id"]): row["probability"] for row in project.rows("sample", name)}
-        assert found == pytest.approx(reference.priority_sample(seed, name, events, size, **rules), rel=1e-6)
+    for name, (_, reference_options) in kinds.items():
+        group = reference_options.get("group", lambda event: None)
+        sample = {(group(row["event"]), row["id"]): row["probability"] for row in project.rows("sample", name)}
+        expected = reference.priority_sample(seed, name, events, size, **reference_options)
+        assert sample == pytest.approx(expected, rel=1e-6)
     picked = {str(event["id"]) for event in events if reference.uniform(seed, "sample/rate", event["id"]) < 0.3}
     assert sorted(row["id"] for row in project.rows("sample", "rate")) == sorted(picked)
     assert project.status()["sources"]["events"]["counts"] == {"accepted": sum(map(len, logs.values()))}
@@ -121,8 +124,11 @@ def test_outcomes(new_project, seed, count, combine, default, shared_keys, shard
     # Later records with the same ids, which must lose even when they come first.
     rivals = [event | {"ts": event["ts"] + rng.randint(1, WINDOW // 2)} for event in rng.sample(events, count // 8)]
     feedback = {"topic": "labels", "id": "of", "time": "ts", "label": "value", "window": f"{WINDOW}s"}
-    feedback |= {"combine": combine} | ({"on": "user"} if shared_keys else {})
-    feedback |= {} if default is None else {"default": default}
+    feedback["combine"] = combine
+    if shared_keys:
+        feedback["on"] = "user"
+    if default is not None:
+        feedback["default"] = default
     project = new_project().configure(
         shards,
         seed=seed,
@@ -146,29 +152,31 @@ def test_outcomes(new_project, seed, count, combine, default, shared_keys, shard
         combine,
         shared=shared_keys,
     )
-    found = project.outcomes("t")
+    outcomes = project.outcomes("t")
     if shared_keys:
-        found, expected = reference.with_shared_keys(found, expected)
-    assert found == expected
+        outcomes, expected = reference.with_shared_keys(outcomes, expected)
+    assert outcomes == expected
     exported = project.rows("export", "t")
     assert all(row["event"] == events[int(row["id"])] for row in exported)
 
-    books = project.status()["tasks"]["t"]["join"]
+    record_counts = project.status()["tasks"]["t"]["join"]
     for side in ("events", "labels"):
-        assert sum(books[side].values()) == sum(len(log) for (topic, _), log in logs.items() if topic == side)
-        assert all(count > 0 for count in books[side].values())
+        assert sum(record_counts[side].values()) == sum(len(log) for (topic, _), log in logs.items() if topic == side)
+        assert all(count > 0 for count in record_counts[side].values())
     for state in ("observed", "late", "defaulted"):
-        assert books["events"].get(state, 0) == sum(outcome[0] == state for outcome in expected.values())
+        assert record_counts["events"].get(state, 0) == sum(outcome[0] == state for outcome in expected.values())
 
-    clock = max((label["ts"] for label in labels), default=0)
+    watermark = max((label["ts"] for label in labels), default=0)
     since = min((label["ts"] for label in labels), default=0)
+    closed_until = watermark - WINDOW - WINDOW / 10
+    # With a default, a sample of the task takes only the rows whose windows are covered and closed.
     closed = [
         {"id": f"feedback:{row['id']}", "label": row["label"]}
         for row in exported
-        if default is None or since <= datetime.fromisoformat(row["time"]).timestamp() <= clock - WINDOW - WINDOW / 10
+        if default is None or since <= datetime.fromisoformat(row["time"]).timestamp() <= closed_until
     ]
-    found = {(row["label"], f"feedback:{row['id']}"): row["probability"] for row in project.rows("sample", "rows")}
-    assert found == pytest.approx(reference.priority_sample(seed, "rows", closed, 3, group=lambda row: row["label"]))
+    sample = {(row["label"], f"feedback:{row['id']}"): row["probability"] for row in project.rows("sample", "rows")}
+    assert sample == pytest.approx(reference.priority_sample(seed, "rows", closed, 3, group=lambda row: row["label"]))
     traced = {
         (r["id"], r["label"]) for r in closed if r["label"] or reference.uniform(seed, "sample/trace", r["id"]) < 0.2
     }

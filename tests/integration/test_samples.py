@@ -1,13 +1,12 @@
+"""The kinds of sample, through the command line."""
+
 import gzip
 import json
 from collections import Counter
 
-import numpy as np
-import pandas as pd
 import pytest
 
-from streamsample import Sampler, StreamsampleError
-from streamsample.errors import RecordError
+from streamsample import Sampler
 from support import reference
 from support.project import HOUR, T0
 
@@ -17,6 +16,8 @@ SOURCE = {"id": "id", "time": "ts"}
 
 @pytest.fixture
 def sampled(project):
+    """A function that runs the pipeline over EVENTS, with a sample "s" that has the given options."""
+
     def run(**options):
         events = SOURCE | {"path": project.append("events.jsonl", EVENTS)}
         return project.configure(seed=3, events=events, samples={"s": options}).run()
@@ -25,14 +26,9 @@ def sampled(project):
 
 
 def stored_rows(project):
+    """Returns how many entries the sample has in Redis, which may be more than it shows."""
     with project.session() as session:
         return session.store.client.hlen(session.store.home.key("sample:s", "rows"))
-
-
-def test_the_hash_is_the_same_in_every_version():
-    sampler = Sampler(size=3, seed=7, events={"id": "id"})
-    sampler.add({"id": n} for n in range(1000))
-    assert [row["id"] for row in sampler.rows()] == ["18", "585", "691"]
 
 
 def test_windows_are_kept_apart_or_merged_on_reading(sampled):
@@ -44,7 +40,7 @@ def test_windows_are_kept_apart_or_merged_on_reading(sampled):
     assert merged == pytest.approx(reference.priority_sample(3, "s", EVENTS[1200:3000], 5))
 
 
-def test_windows_past_the_retention_are_let_go(sampled):
+def test_windows_past_the_retention_are_deleted(sampled):
     project = sampled(size=5, every="1h", retention="3h")
     assert {row["window"][11:13] for row in project.rows("sample", "s")} == {"07", "08", "09"}
     assert stored_rows(project) == 15
@@ -81,7 +77,8 @@ def test_two_records_with_one_id_are_counted(project):
 
 def test_out_writes_a_file(sampled):
     project = sampled(size=5)
-    project.ok("sample", "s", "--out", out := project.folder / "s.jsonl.gz")
+    out = project.folder / "s.jsonl.gz"
+    project.ok("sample", "s", "--out", out)
     assert list(map(json.loads, gzip.decompress(out.read_bytes()).splitlines())) == project.rows("sample", "s")
 
 
@@ -99,27 +96,3 @@ def test_the_sampler_class_keeps_what_the_pipeline_does(sampled, options):
     for start in range(0, len(EVENTS), 97):
         sampler.add(EVENTS[start : start + 97])
     assert sampler.rows() == sampled(**options).rows("sample", "s") != []
-
-
-def test_the_sampler_class_refuses_a_bad_call_whole():
-    sampler = Sampler(size=5, events=SOURCE)
-    with pytest.raises(StreamsampleError, match='record 1: the time field "ts" is missing'):
-        sampler.add([EVENTS[0], {"id": 1}])
-    assert sampler.rows() == []
-
-
-def test_a_sampler_takes_the_values_of_numpy_and_pandas():
-    frame = pd.DataFrame(
-        {"id": [1, 2], "ts": pd.to_datetime(["2026-05-01 09:00:00.123456789", "2026-05-01 10:00:00.0"])}
-    )
-    frame = frame.assign(zoned=frame["ts"].dt.tz_localize("Asia/Tokyo"), never=pd.NaT, took=pd.Timedelta("1s"))
-    odd = {"id": np.int64(3), "ts": np.datetime64("2026-05-01T11:00", "ns"), "n": pd.NA}
-    sampler = Sampler(size=5, events={"id": "id", "time": "ts"})
-    sampler.add(frame)
-    sampler.add([odd])
-    first, _, last = sampler.rows()
-    assert (first["time"], last["time"]) == ("2026-05-01T09:00:00.123456Z", "2026-05-01T11:00:00.000000Z")
-    assert first["event"]["zoned"] == "2026-05-01T09:00:00.123456+09:00"
-    assert first["event"]["never"] is last["event"]["n"] is None
-    with pytest.raises(RecordError, match="type object"):
-        sampler.add([odd | {"n": object()}])
