@@ -1,4 +1,4 @@
-"""A labelled table, and the one shape that every step on it has."""
+"""`Dataset`: the labelled table, in pandas, that every audit and step works on."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,35 +13,39 @@ from streamsample.core.rows import SPLIT, TRAIN
 from streamsample.core.times import find_day_order, instant
 from streamsample.core.values import Floats, Label, Mask, Record, shown
 from streamsample.errors import InputError, RecordError
-from streamsample.formats.csv_rows import WantedColumns
-from streamsample.formats.labelled_table import LabelledTable, row_name
-from streamsample.formats.reading import read_records
+from streamsample.formats.labelled_table import LabelledTable, read_table_records
+from streamsample.formats.reading import row_name
+from streamsample.formats.table_schema import TableSchema
 from streamsample.formats.writing import write_table
 
-Step = Callable[..., "Dataset"]  # takes a Dataset and its own options, and leaves that Dataset as it was
-_STEP = 5000
+Step = Callable[..., "Dataset"]  # takes a Dataset and options, and returns a new Dataset without changing the first
+_ROWS_PER_CONVERSION = 5000
 
 
 def as_records(frame: pd.DataFrame) -> Iterator[Record]:
-    """With None where a value is missing."""
-    for start in range(0, len(frame), _STEP):
-        part = frame.iloc[start : start + _STEP]
+    """Yields a frame's rows as dicts, with None where a value is missing."""
+    for start in range(0, len(frame), _ROWS_PER_CONVERSION):
+        part = frame.iloc[start : start + _ROWS_PER_CONVERSION]
         yield from cast(list[Record], part.astype(object).where(part.notna(), None).to_dict("records"))
 
 
-@dataclass(frozen=True, slots=True)
-class Dataset:
-    """`frame` has every column, with rows numbered from 0. Its label column holds classes, or numbers, or None.
+def _as_frame(records: list[Record]) -> pd.DataFrame:
+    """Returns a frame of flat records. Whole numbers stay whole beside blanks, where pandas would make floats."""
+    frame = pd.DataFrame(records)
+    for name in map(str, frame.select_dtypes("float")):
+        if not any(isinstance(record.get(name), float) for record in records):
+            frame[name] = pd.Series([record.get(name) for record in records], dtype=object)
+    return frame
 
-    The bookkeeping columns, such as `split`, `sample_weight` and a label's `source`, are never features.
+
+@dataclass(frozen=True, slots=True)
+class Dataset(TableSchema):
+    """A data frame with its schema: `label`, `features`, `classes`, `categorical` and `set_aside`.
+
+    `frame` has every column, with rows numbered from 0. Its label column holds classes or numbers, or None.
     """
 
     frame: pd.DataFrame
-    label: str
-    features: list[str]
-    classes: list[Label] | None  # None if the label is a quantity
-    categorical: Collection[str] = ()
-    set_aside: Sequence[str] = ()  # such as a row number
 
     @classmethod
     def of(
@@ -53,65 +57,71 @@ class Dataset:
         numeric: bool | None = None,
         classes: Sequence[Label] | None = None,
     ) -> "Dataset":
-        """With `classes`, the label column may be empty or absent."""
-        given = as_records(rows) if isinstance(rows, pd.DataFrame) else rows
-        records = list(map(flattened, given))
-        examples = LabelledTable.of(records, label, ignore, numeric, classes)
-        frame = pd.DataFrame(records)
-        for name in frame.select_dtypes("float"):  # where blanks have made floats of whole numbers
-            if not any(isinstance(record.get(str(name)), float) for record in records):
-                frame[name] = pd.Series([record.get(str(name)) for record in records], dtype=object)
-        frame[label] = pd.Series(examples.labels, dtype=object)
-        return cls(frame, label, examples.features, examples.classes, categorical, examples.set_aside)
+        """Builds a dataset from dicts or a frame. With `classes`, the label column may be empty or absent."""
+        nested_records = as_records(rows) if isinstance(rows, pd.DataFrame) else rows
+        records = list(map(flattened, nested_records))
+        table = LabelledTable.of(records, label, ignore, numeric, classes, categorical)
+        frame = _as_frame(records)
+        frame[label] = pd.Series(table.labels, dtype=object)
+        return cls(frame, **table.schema_fields())
 
     @classmethod
     def read(cls, path: Path | str, label: str, named: Collection[str] = (), **options: Any) -> "Dataset":
-        """From JSON Lines, CSV or Parquet, with the options of `of`. `named` columns are found in any letter case."""
-        codes, is_optional = options.get("categorical", ()), bool(options.get("classes"))
-        columns = WantedColumns(
-            [] if is_optional else [label], [label, *named, *options.get("ignore", ()), *codes], codes
+        """Reads a JSON Lines, CSV or Parquet file, with the options of `of`.
+
+        `named` lists other columns that will be used, so that a CSV header may have them in any letter case too.
+        """
+        records = read_table_records(
+            Path(path),
+            label,
+            named=[*named, *options.get("ignore", ())],
+            categorical=options.get("categorical", ()),
+            requires_label=not options.get("classes"),
         )
-        return cls.of(read_records(Path(path), columns), label, **options)
+        return cls.of(records, label, **options)
 
     def write(self, path: Path | str) -> None:
+        """Saves every column, in the format that the file's name promises."""
         write_table(Path(path), as_records(self.frame))
 
     def pipe(self, step: Step, **options: Any) -> "Dataset":
+        """Returns the result of a step on this dataset, so that steps can be chained."""
         return step(self, **options)
 
     def __len__(self) -> int:
         return len(self.frame)
 
     def column(self, name: str) -> "pd.Series[Any]":
-        """In an export, the event's fields may be named without `event.`."""
-        for own in (name, f"event.{name}"):
-            if own in self.frame:
-                return self.frame[own]
+        """Returns a column. In an export, the event's fields may be named without `event.`."""
+        for full_name in (name, f"event.{name}"):
+            if full_name in self.frame:
+                return self.frame[full_name]
         raise InputError(f'there is no column "{name}"; the columns: {", ".join(self.frame.columns)[:500]}')
 
     @property
     def own_time(self) -> str | None:
-        """An export's column of the events' times."""
+        """The name of the column with the events' times, if the table is an export."""
         return "time" if {"time", "label_time"} <= set(self.frame.columns) else None
 
     def times(self, name: str) -> Floats:
-        """A column of times in any usual spelling, in microseconds; NaN where blank."""
-        values = self.column(name).dropna()
-        day_first, moments = find_day_order(values), dict[Any, int]()
-        for place, value in zip(values.index.tolist(), values.tolist(), strict=True):
+        """Parses a column of times in any usual spelling. Returns microseconds since the epoch, and NaN for blanks."""
+        column = self.column(name)
+        filled = column.dropna()
+        day_first = find_day_order(filled)
+        parsed: dict[Any, int] = {}
+        for row_number, value in zip(filled.index.tolist(), filled.tolist(), strict=True):
+            if isinstance(value, Hashable) and value in parsed:
+                continue
             try:
-                if not isinstance(value, Hashable) or value not in moments:
-                    moments[value] = instant(value, day_first=day_first)
+                parsed[value] = instant(value, day_first=day_first)
             except RecordError as error:
-                raise InputError(f"{row_name(place)}: {name} = {shown(value)} {error}") from None
-        return np.array([moments.get(value, np.nan) for value in self.column(name).tolist()], np.float64)
+                raise InputError(f"{row_name(row_number)}: {name} = {shown(value)} {error}") from None
+        return np.array([parsed.get(value, np.nan) for value in column.tolist()], np.float64)
 
     @property
     def targets(self) -> Floats:
-        """Each class's index, or the quantity; NaN where there is no label."""
-        return LabelledTable(
-            [], [], [None if pd.isna(one) else one for one in self.frame[self.label]], self.classes
-        ).targets
+        """Each row's class index, or its quantity; NaN where there is no label."""
+        return self.encode_labels(None if pd.isna(label) else label for label in self.frame[self.label])
 
     @property
     def is_labelled(self) -> Mask:
@@ -119,18 +129,17 @@ class Dataset:
 
     @property
     def is_training(self) -> Mask:
-        """Every row, if the table has not been split."""
-        return (
-            (self.frame[SPLIT] == TRAIN).to_numpy(np.bool_, copy=True)
-            if SPLIT in self.frame
-            else np.ones(len(self), np.bool_)
-        )
+        """Which rows are in the training split: all of them, if the table has not been split."""
+        if SPLIT not in self.frame:
+            return np.ones(len(self), np.bool_)
+        return (self.frame[SPLIT] == TRAIN).to_numpy(np.bool_, copy=True)
 
     def with_frame(self, *parts: pd.DataFrame) -> "Dataset":
-        """The same kind of table, with the rows of these parts."""
+        """Returns a dataset with the same schema and the rows of these frames, numbered from 0 again."""
         return replace(self, frame=pd.concat(parts, ignore_index=True))
 
     def require_classes(self, work: str) -> list[Label]:
+        """Returns the classes. If the label is a quantity, raises an error that names the `work` which needs them."""
         if not self.classes:
             raise InputError(f'{work} needs classes, and "{self.label}" is a quantity')
         return self.classes

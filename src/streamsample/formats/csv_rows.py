@@ -1,35 +1,31 @@
-"""CSV as people and spreadsheets save it: any usual separator, a title above the header, empty rows."""
+"""Reads CSV as people and spreadsheets save it: with any usual separator, a title above the header, or empty rows."""
 
 import csv
-import re
-from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, islice, repeat
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
 import msgspec
 
-from streamsample.core.fields import top_keys
 from streamsample.core.values import pages
 from streamsample.decoding.parsing import MAX_BYTES, MISSHAPEN
 from streamsample.errors import InputError
-from streamsample.formats.csv_formulas import unescaped
-from streamsample.formats.csv_values import ColumnProfile, ColumnReader, column_readers
+from streamsample.formats.csv_header import Header, column_names, find_header
+from streamsample.formats.csv_types import ColumnProfile, ColumnReader, column_readers
 from streamsample.formats.tsv import TsvReader, is_record
 
-_SEPARATORS = ",;\t|"
-_HEAD_LINES = 200
-_MAX_LINE = 4 * MAX_BYTES
+_HEADER_SEARCH_LINES = 200
+_MAX_LINE_LENGTH = 4 * MAX_BYTES
 _PAGE_ROWS = 512
 
-Page = list[tuple[int, list[str]]]  # some rows, each with the line that it starts on
+NumberedRow = tuple[int, list[str]]  # the line that a row starts on, and its cells
+Page = list[NumberedRow]
 
 
 class WantedColumns(NamedTuple):
-    """What the config says of a file's columns. All are found in any letter case."""
+    """The columns that a config or a command names. A CSV header may have them in any letter case."""
 
     required: Collection[str] = ()
     optional: Collection[str] = ()
@@ -38,134 +34,110 @@ class WantedColumns(NamedTuple):
 
 @dataclass(slots=True)
 class Scan:
-    """One pass over a file that may still be growing: how to read it, and how it was found to end."""
+    """The options and the findings of one pass over a CSV file, which may still be growing."""
 
-    limit: int | None = None  # columns are typed by this many rows, and no more are read
-    quoted_rows: int = 0  # in this many first rows of a TSV, every quote is taken for CSV quoting
-    lacks_line_end: bool = False  # of the last row
-    lacks_cells: bool = False  # of the last row, and of no other
+    # Set by the caller.
+    limit: int | None = None  # read only this many rows, and infer the columns' types from them
+    quoted_rows: int = 0  # in a TSV, take every quote in this many first rows for CSV quoting
+    # Set by the reader.
+    lacks_line_end: bool = False  # the last row has no line end
+    lacks_cells: bool = False  # the last row is shorter than the header, and no other row is
 
 
 def csv_rows(file: IO[str], columns: WantedColumns, scan: Scan) -> Iterator[tuple[bytes, bytes]]:
-    """Each row as JSON, and its cells as they are written. Rows wait in a file, since the last may retype a column."""
-    csv.field_size_limit(_MAX_LINE)
+    """Yields each row as a JSON object of typed values, and as a JSON list of its cells as they are written.
+
+    The rows are buffered in a temporary file, since even the last one may change a column's type.
+    """
+    csv.field_size_limit(_MAX_LINE_LENGTH)
     lines = _lines(file, scan)
-    head = list(islice(lines, _HEAD_LINES))
-    if not "".join(head).strip():
+    first_lines = list(islice(lines, _HEADER_SEARCH_LINES))
+    if not "".join(first_lines).strip():
         return
-    separator, header_at, head_rows = _layout(head, columns.required)
-    names = _names(head_rows[header_at][: _width(head_rows)], columns)
-    rows = _numbered_rows(chain(head, lines), separator, header_at, scan)
+    header = find_header(first_lines, columns.required)
+    names = column_names(header, [*columns.optional, *columns.required])
+    rows = _numbered_rows(chain(first_lines, lines), header, scan)
     profiles = [ColumnProfile(name in columns.verbatim) for name in names]
-    with TemporaryFile() as waiting:
+    with TemporaryFile() as buffer:
+        # The first pass infers the columns' types.
         for page in pages(islice(rows, scan.limit), _PAGE_ROWS):
-            for profile, cells in zip(profiles, _by_column(page, len(names)), strict=True):
+            for profile, cells in zip(profiles, _columns_of(page, len(names)), strict=True):
                 profile.add(cells)
-            waiting.write(msgspec.json.encode(page) + b"\n")
-        readers = column_readers(names, profiles, separator)
-        waiting.seek(0)
-        for page in map(msgspec.json.Decoder(Page).decode, waiting):
+            buffer.write(msgspec.json.encode(page) + b"\n")
+        # The second pass converts the cells.
+        readers = column_readers(names, profiles, header.separator)
+        buffer.seek(0)
+        for page in map(msgspec.json.Decoder(Page).decode, buffer):
             yield from _typed_rows(page, names, readers)
 
 
-def _by_column(page: Page, width: int) -> Iterator[tuple[str, ...]]:
-    """The page's columns. Cells that a row lacks are empty, and so are those of a row with too many."""
-    rows = [cells if len(cells) == width else _fitted(cells, width) for _, cells in page]
-    return zip(*rows, strict=True)
-
-
-def _fitted(cells: list[str], width: int) -> list[str]:
-    return [""] * width if _has_extra_cells(cells, width) else (cells + [""] * width)[:width]
-
-
-def _typed_rows(page: Page, names: list[str], readers: list[ColumnReader]) -> Iterator[tuple[bytes, bytes]]:
-    encode = msgspec.json.Encoder().encode
-    width = len(names)
-    values = [read(cells) for read, cells in zip(readers, _by_column(page, width), strict=True)]
-    records = map(dict, map(zip, repeat(names), zip(*values, strict=True)))
-    for (line, cells), record in zip(page, records, strict=True):
-        if len(cells) == width:
-            row = encode(record)
-        elif _has_extra_cells(cells, width):
-            row = MISSHAPEN + f"line {line} has {len(cells)} cells, and the header {width}".encode()
-        else:
-            row = encode({name: record[name] for name in names[: len(cells)]})
-        yield row, encode(cells)
-
-
-def _names(header: list[str], columns: WantedColumns) -> list[str]:
-    """The columns' names, spelled as the config has them."""
-    spellings = {_folded(key): key for field in (*columns.optional, *columns.required) for key in top_keys(field)}
-    names = [unescaped(cell.strip()) for cell in header]
-    names = [name if name in spellings.values() else spellings.get(_folded(name), name) for name in names]
-    names = [name or f"column_{place + 1}" for place, name in enumerate(names)]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f'its header has the column "{twice[0]}" twice')
-    return names
-
-
-def _has_extra_cells(cells: list[str], width: int) -> bool:
-    return len(cells) > width and bool("".join(cells[width:]).strip())
-
-
 def _lines(file: IO[str], scan: Scan) -> Iterator[str]:
-    for number, line in enumerate(iter(partial(file.readline, _MAX_LINE), ""), 1):
-        if len(line) == _MAX_LINE:
-            raise InputError(f"line {number} is over the limit of {_MAX_LINE:,} characters")
+    """Yields the file's lines, up to the first that has no line end."""
+    line_number = 0
+    while line := file.readline(_MAX_LINE_LENGTH):
+        line_number += 1
+        if len(line) == _MAX_LINE_LENGTH:
+            raise InputError(f"line {line_number} is over the limit of {_MAX_LINE_LENGTH:,} characters")
         yield line
         if line[-1] not in "\r\n":
             scan.lacks_line_end = True
             return  # what a writer adds from here on is the rest of this line, not a new one
 
 
-def _numbered_rows(lines: Iterator[str], separator: str, header_at: int, scan: Scan) -> Iterator[tuple[int, list[str]]]:
-    """The rows below the header, each with the line that it starts on. Empty rows and repeated headers are left out."""
-    above = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    header = next(islice(above, header_at, None))
-    # Strict, since a quote left open would swallow the rows after it.
-    strict = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    reader = TsvReader(lines, header, scan.quoted_rows) if separator == "\t" else strict
-    line = first_line = above.line_num + 1
+def _numbered_rows(lines: Iterator[str], header: Header, scan: Scan) -> Iterator[NumberedRow]:
+    """Yields the rows below the header, without empty rows and repeated headers. Notes in `scan` how they end."""
+    header_reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
+    header_cells = next(islice(header_reader, header.row_index, None))
+    # Strict, since a quote left open would otherwise take in all the rows after it.
+    csv_reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+    reader = TsvReader(lines, header_cells, scan.quoted_rows) if header.separator == "\t" else csv_reader
+    first_line_number = header_reader.line_num + 1
+    line_number = first_line_number
     short_rows = 0
     cells: list[str] = []
     try:
         for cells in reader:
-            if is_record(cells, header):
-                short_rows += len(cells) < len(header)
-                yield line, cells
-            line = first_line + reader.line_num
+            if is_record(cells, header_cells):
+                if len(cells) < len(header_cells):
+                    short_rows += 1
+                yield line_number, cells
+            line_number = first_line_number + reader.line_num
     except csv.Error as error:
-        raise InputError(f"the row that starts on line {line} has a quote out of place: {error}") from None
-    scan.lacks_line_end &= is_record(cells, header)
-    scan.lacks_cells = len(cells) < len(header) and short_rows == 1
+        raise InputError(f"the row that starts on line {line_number} has a quote out of place: {error}") from None
+    scan.lacks_line_end = scan.lacks_line_end and is_record(cells, header_cells)
+    scan.lacks_cells = len(cells) < len(header_cells) and short_rows == 1
 
 
-def _folded(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", unescaped(name.strip()).casefold())
+def _typed_rows(page: Page, names: list[str], readers: list[ColumnReader]) -> Iterator[tuple[bytes, bytes]]:
+    """Yields a page as `csv_rows` does. A row with too many cells gives a marker, which `parse` refuses."""
+    encode = msgspec.json.Encoder().encode
+    width = len(names)
+    values_by_column = [read(cells) for read, cells in zip(readers, _columns_of(page, width), strict=True)]
+    values_by_row = zip(*values_by_column, strict=True)
+    records = map(dict, map(zip, repeat(names), values_by_row))
+    for (line_number, cells), record in zip(page, records, strict=True):
+        if len(cells) == width:
+            row = encode(record)
+        elif _has_extra_cells(cells, width):
+            row = MISSHAPEN + f"line {line_number} has {len(cells)} cells, and the header {width}".encode()
+        else:
+            row = encode({name: record[name] for name in names[: len(cells)]})
+        yield row, encode(cells)
 
 
-def _width(rows: list[list[str]]) -> int:
-    """Less the empty columns that spreadsheets leave on the right."""
-    return max((place for row in rows for place, cell in enumerate(row, 1) if cell.strip()), default=0)
+def _columns_of(page: Page, width: int) -> Iterator[tuple[str, ...]]:
+    """Returns the page's cells, column by column."""
+    rows = [cells if len(cells) == width else _resized(cells, width) for _, cells in page]
+    return zip(*rows, strict=True)
 
 
-def _layout(head: list[str], required: Collection[str]) -> tuple[str, int, list[list[str]]]:
-    """The separator, the header's place among the rows, and the rows."""
-    options = []
-    for separator in _SEPARATORS:
-        rows = list(csv.reader(head, delimiter=separator, skipinitialspace=True))
-        filled = [{_folded(cell) for cell in row} - {""} for row in rows]
-        usual = Counter(len(row) for row, cells in zip(rows, filled, strict=True) if cells).most_common(1)
-        width = _width(rows)
-        for at, cells in enumerate(filled if usual else ()):
-            found = sum(any(_folded(key) in cells for key in top_keys(field)) for field in required)
-            is_full = len(rows[at]) == usual[0][0] and 2 * len(cells) > min(width, usual[0][0])
-            options.append(((found, is_full and len(cells) > 1, is_full, -at, len(cells)), separator, at, rows))
-    if not options:
-        raise InputError("it has no header")
-    (found, *_), separator, at, rows = max(options, key=lambda option: option[0])
-    if found < len(required):
-        cells = set(map(_folded, rows[at]))
-        absent = next(field for field in required if not any(_folded(key) in cells for key in top_keys(field)))
-        raise InputError(f'it has no column "{absent}"; its columns: {", ".join(rows[at])[:500]}')
-    return separator, at, rows
+def _resized(cells: list[str], width: int) -> list[str]:
+    """Pads a short row with empty cells. A row with too many is emptied, so that it affects no column's type."""
+    empty_row = [""] * width
+    if _has_extra_cells(cells, width):
+        return empty_row
+    return (cells + empty_row)[:width]
+
+
+def _has_extra_cells(cells: list[str], width: int) -> bool:
+    return len(cells) > width and bool("".join(cells[width:]).strip())

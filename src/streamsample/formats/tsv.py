@@ -1,4 +1,4 @@
-"""Tab-separated rows. Some programs quote their cells as in CSV; to others, a quote is a character like any other."""
+"""Reads tab-separated rows. Some programs quote their cells as in CSV; to others, a quote is an ordinary character."""
 
 import csv
 from collections import deque
@@ -6,80 +6,83 @@ from collections.abc import Iterator
 
 
 def is_record(cells: list[str], header: list[str]) -> bool:
-    """Whether a row is neither empty nor the header again."""
+    """Returns whether a row is neither empty nor a repeat of the header."""
     return cells != header and bool("".join(cells).strip())
 
 
 class TsvReader:
     """A strict `csv.reader`, except that a line whose quotes are not CSV quoting is split at its tabs.
 
-    Each row is judged on its own, so that a file's earlier rows stay the same when it grows.
+    Each row is judged on its own, so that a file's earlier rows stay the same when it grows. The first `quoted_rows`
+    records are read as CSV, whatever their quotes.
     """
 
     def __init__(self, lines: Iterator[str], header: list[str], quoted_rows: int) -> None:
-        self.line_num = 0
-        self._lines = _Lookahead(lines)
+        self.line_num = 0  # as in `csv.reader`: the number of lines read so far
+        self._lines = _RewindableLines(lines)
         self._header = header
-        self._quoted_rows = quoted_rows  # how many more rows are read as CSV, whatever their quotes
-        self._reader = csv.reader(self._lines, delimiter="\t", skipinitialspace=True, strict=True)
+        self._quoted_rows_left = quoted_rows
+        self._csv_reader = csv.reader(self._lines, delimiter="\t", skipinitialspace=True, strict=True)
 
     def __iter__(self) -> "TsvReader":
         return self
 
     def __next__(self) -> list[str]:
-        taken = self._lines.taken
-        taken.clear()
+        row_lines = self._lines.consumed
+        row_lines.clear()
         try:
-            cells = next(self._reader)
+            cells = next(self._csv_reader)
         except csv.Error:
-            if self._quoted_rows or self._is_cut_short():
+            if self._quoted_rows_left or self._ends_within_quoted_cell():
                 raise
             return self._split_first_line()
-        if self._quoted_rows:
-            self._quoted_rows -= is_record(cells, self._header)
-        elif self._has_swallowed(cells):
+        if self._quoted_rows_left:
+            if is_record(cells, self._header):
+                self._quoted_rows_left -= 1
+        elif self._has_paired_stray_quotes(cells):
             return self._split_first_line()
-        self.line_num += len(taken)
+        self.line_num += len(row_lines)
         return cells
 
-    def _has_swallowed(self, cells: list[str]) -> bool:
-        """Whether two stray quotes have paired up, and enclosed cells of lines that are full rows as they stand."""
-        taken = self._lines.taken
-        if len(taken) == 1 and len(cells) >= len(self._header):
+    def _has_paired_stray_quotes(self, cells: list[str]) -> bool:
+        """Returns whether the quotes enclose cells of lines that are full rows as they stand."""
+        row_lines = self._lines.consumed
+        if len(row_lines) == 1 and len(cells) >= len(self._header):
             return False
-        return taken[0].count("\t") == taken[-1].count("\t") == len(self._header) - 1
+        return row_lines[0].count("\t") == row_lines[-1].count("\t") == len(self._header) - 1
 
-    def _is_cut_short(self) -> bool:
-        """Whether the file ends within a quoted cell of several lines, which cannot be rows since they have no tabs."""
-        later_lines = [line for line in self._lines.taken[1:] if line.strip()]
+    def _ends_within_quoted_cell(self) -> bool:
+        """Returns whether the file ends in a quoted cell of several lines. Lines without tabs cannot be rows."""
+        later_lines = [line for line in self._lines.consumed[1:] if line.strip()]
         return self._lines.is_at_end and bool(later_lines) and not any("\t" in line for line in later_lines)
 
     def _split_first_line(self) -> list[str]:
-        first, *later_lines = self._lines.taken
+        """Returns the row's first line, split at its tabs. Its other lines will be read again."""
+        first_line, *later_lines = self._lines.consumed
         self._lines.put_back(later_lines)
         self.line_num += 1
-        return first.rstrip("\r\n").split("\t")
+        return first_line.rstrip("\r\n").split("\t")
 
 
-class _Lookahead:
-    """An iterator of lines that records those it gives, and can take them back."""
+class _RewindableLines:
+    """An iterator of lines that records those it has yielded, and can take them back."""
 
     def __init__(self, lines: Iterator[str]) -> None:
-        self.taken: list[str] = []
+        self.consumed: list[str] = []
         self.is_at_end = False
         self._lines = lines
-        self._returned: deque[str] = deque()
+        self._put_back: deque[str] = deque()
 
-    def __iter__(self) -> "_Lookahead":
+    def __iter__(self) -> "_RewindableLines":
         return self
 
     def __next__(self) -> str:
-        line = self._returned.popleft() if self._returned else next(self._lines, "")
+        line = self._put_back.popleft() if self._put_back else next(self._lines, "")
         self.is_at_end = not line
         if self.is_at_end:
             raise StopIteration
-        self.taken.append(line)
+        self.consumed.append(line)
         return line
 
     def put_back(self, lines: list[str]) -> None:
-        self._returned.extendleft(reversed(lines))
+        self._put_back.extendleft(reversed(lines))

@@ -1,4 +1,4 @@
-"""Takes people's answers from a file."""
+"""Records annotators' answers from a file, for `streamsample label`."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -6,15 +6,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from streamsample.core import times
-from streamsample.core.labels import LabelReader, spelling
 from streamsample.core.rows import Vote
-from streamsample.core.values import is_blank, shown, text
-from streamsample.decoding.parsing import parse
+from streamsample.core.values import Label, Record, shown, text
 from streamsample.errors import RecordError
-from streamsample.formats.csv_formulas import unescaped_cells
 from streamsample.formats.csv_rows import WantedColumns
-from streamsample.formats.labelled_table import no_label_words, row_name
-from streamsample.formats.reading import read_rows
+from streamsample.formats.labelled_rows import LabelColumn
+from streamsample.formats.reading import read_records_or_errors, row_name
 from streamsample.labelling.names import name_key
 from streamsample.services.queue.annotations import AnnotationWriter
 from streamsample.services.results import flush
@@ -23,15 +20,17 @@ from streamsample.services.session import Session
 
 @dataclass(slots=True)
 class Receipt:
+    """What became of a file's rows."""
+
     recorded: int = 0
     already_known: int = 0
-    blank: int = 0
-    refused: list[str] = field(default_factory=list)
+    blank: int = 0  # rows without a label
+    refused: list[str] = field(default_factory=list)  # a message for each
 
 
 @dataclass(slots=True)
-class _Row:
-    number: int
+class _FileAnswer:
+    row_number: int
     item_id: str
     vote: Vote
 
@@ -42,14 +41,17 @@ def take_answers(session: Session, task: str, path: Path, overrule: bool = False
     Good rows are recorded even if others are refused, and a file may be given again once it is mended.
     """
     receipt = Receipt()
-    rows = _read_votes(path, session.config.tasks[task].classes, receipt, session.clock)
+    answers = _read_answers(path, session.config.tasks[task].classes, receipt, session.clock)
     if overrule:
-        for row in {row.item_id: row for row in rows}.values():
-            row.vote = replace(row.vote, action="correct")
-    results = AnnotationWriter(session, task).record([(row.item_id, row.vote) for row in rows])
+        last_by_item = {answer.item_id: answer for answer in answers}
+        for answer in last_by_item.values():
+            answer.vote = replace(answer.vote, action="correct")
+
+    results = AnnotationWriter(session, task).record([(answer.item_id, answer.vote) for answer in answers])
     flush(session)
-    for row, (status, prevailing) in zip(rows, results, strict=True):
-        subject = f"{row_name(row.number)}: id = {shown(row.item_id)}"
+
+    for answer, (status, prevailing) in zip(answers, results, strict=True):
+        subject = f"{row_name(answer.row_number)}: id = {shown(answer.item_id)}"
         if status == "no_such_item":
             receipt.refused.append(f"{subject} has never been in the queue of {task}")
         elif prevailing and not overrule:
@@ -65,30 +67,33 @@ def take_answers(session: Session, task: str, path: Path, overrule: bool = False
     return receipt
 
 
-def _read_votes(
-    path: Path, classes: list[bool | int | float | str] | None, receipt: Receipt, clock: times.Clock
-) -> list[_Row]:
-    """Returns each annotator's last answer to each item, in the file's order."""
-    read = LabelReader(classes)
-    words = no_label_words(classes)
+def _read_answers(path: Path, classes: list[Label] | None, receipt: Receipt, clock: times.Clock) -> list[_FileAnswer]:
+    """Returns each annotator's last answer to each item, in the file's order.
+
+    Rows that are blank or invalid are noted in the receipt.
+    """
+    verbatim = ["id", "annotator", "label"] if classes else ["id", "annotator"]
+    columns = WantedColumns(required=["id", "label"], optional=["annotator"], verbatim=verbatim)
+    records = map(_with_lower_case_keys, read_records_or_errors(path, columns))
     now = times.iso(clock())
-    rows: dict[tuple[str, str], _Row] = {}
-    verbatim = ["id", "annotator", *(["label"] if classes else [])]
-    for number, (row, _) in enumerate(read_rows(path, WantedColumns(["id", "label"], ["annotator"], verbatim))):
-        try:
-            record = {key.strip().lower(): value for key, value in unescaped_cells(path, parse(row)[0]).items()}
-            if is_blank(record.get("label")) or spelling(record["label"]) in words:
-                receipt.blank += 1
-                continue
-            if not (item_id := text(record.get("id"))):
-                raise RecordError("it has no id")
-            try:
-                label = read(record["label"])
-            except RecordError as error:
-                raise RecordError(f"label = {shown(record['label'])} {error}") from None
-        except RecordError as error:
-            receipt.refused.append(f"{row_name(number)}: {error}")
+    latest: dict[tuple[str, str], _FileAnswer] = {}  # by item and annotator
+    for row in LabelColumn("label", classes).read(records):
+        item_id = text(row.record.get("id")) or ""
+        if row.label is None and not row.error:
+            receipt.blank += 1
+        elif row.record and not item_id:  # a row that cannot be parsed has an empty record, and an error of its own
+            receipt.refused.append(f"{row_name(row.number)}: it has no id")
+        elif row.error:
+            receipt.refused.append(f"{row_name(row.number)}: {row.error}")
         else:
-            annotator = text(record.get("annotator")) or None
-            rows[item_id, name_key(annotator)] = _Row(number, item_id, Vote("answer", label, annotator, "file", now))
-    return sorted(rows.values(), key=lambda row: row.number)
+            annotator = text(row.record.get("annotator")) or None
+            vote = Vote("answer", row.label, annotator, "file", now)
+            latest[item_id, name_key(annotator)] = _FileAnswer(row.number, item_id, vote)
+    return sorted(latest.values(), key=lambda answer: answer.row_number)
+
+
+def _with_lower_case_keys(record: Record | RecordError) -> Record | RecordError:
+    """Lets JSON Lines and Parquet have their columns in any letter case, as CSV may."""
+    if isinstance(record, RecordError):
+        return record
+    return {key.strip().lower(): value for key, value in record.items()}
