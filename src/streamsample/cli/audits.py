@@ -1,4 +1,7 @@
-"""`audit labels` and `audit functions`."""
+"""The commands `audit labels` and `audit functions`.
+
+Each imports what it needs when it runs: the audit of a file needs the extra `dataset`, and that of a task does not.
+"""
 
 import json
 from argparse import Namespace
@@ -13,19 +16,28 @@ _SUSPECTS_SHOWN = 20
 
 
 def labels(args: Namespace) -> int:
-    if args.label and args.requeue:
-        raise InputError("--requeue is for a task of the pipeline, not a file")
+    """Prints the labels that are likely wrong: of a file if `--label` is given, and else of a task of the pipeline."""
     if args.label:
-        from streamsample.dataset.label_audit import audit_labels
-
-        found = audit_labels(read_dataset(args))
+        audit = _audit_file(args)
+        id_heading = "row (from 0)"
     else:
-        found = _of_task(args)
-    print(json.dumps(found) if args.json else _labels_as_text(found, "row (from 0)" if args.label else "id"))
+        audit = _audit_task(args)
+        id_heading = "id"
+    print(json.dumps(audit) if args.json else _label_audit_as_text(audit, id_heading))
     return 0
 
 
-def _of_task(args: Namespace) -> dict[str, Any]:
+def _audit_file(args: Namespace) -> dict[str, Any]:
+    if args.requeue:
+        raise InputError("--requeue is for a task of the pipeline, not a file")
+
+    from streamsample.dataset.label_audit import audit_labels
+
+    return audit_labels(read_dataset(args))
+
+
+def _audit_task(args: Namespace) -> dict[str, Any]:
+    """Audits a task's exported rows. With `--requeue`, the likeliest suspects go back into its queue."""
     from streamsample.cli.commands import verified
     from streamsample.services.export.task_audit import audit_rows
     from streamsample.services.export.training_set import Export
@@ -33,56 +45,65 @@ def _of_task(args: Namespace) -> dict[str, Any]:
 
     if not args.config.exists():
         raise InputError(f"a file needs --label COLUMN, and a task needs {args.config}")
-    with verified(args) as session, Export(session, args.file) as rows:
-        found = audit_rows(session.config, args.file, rows)
+    task = args.file  # the one positional argument names a file or a task
+    with verified(args) as session, Export(session, task) as rows:
+        audit = audit_rows(session.config, task, rows)
         if args.requeue:
-            ranks = {suspect: rank for rank, suspect in enumerate(found["suspects"])}
+            ranks = {suspect_id: rank for rank, suspect_id in enumerate(audit["suspects"])}
             suspects = sorted((row for row in rows if row.id in ranks), key=lambda row: ranks[row.id])
-            found["requeued"] = AnnotationWriter(session, args.file).ask_again(suspects, args.requeue)
-    return found
+            audit["requeued"] = AnnotationWriter(session, task).ask_again(suspects, args.requeue)
+    return audit
 
 
-def _labels_as_text(found: dict[str, Any], name: str) -> str:
-    sources = [
-        [source, f"{own['rows']:,}", f"{own['noise_rate']:.1%}"]
-        for source, own in found["sources"].items()
-        if own["noise_rate"] is not None
+def _label_audit_as_text(audit: dict[str, Any], id_heading: str) -> str:
+    source_rows = [
+        [source, f"{figures['rows']:,}", f"{figures['noise_rate']:.1%}"]
+        for source, figures in audit["sources"].items()
+        if figures["noise_rate"] is not None
     ]
-    suspects = [
-        [str(row), f"{text(own['label'])}", f"{text(own['likelier'])}", f"{own['self_confidence']:.3f}"]
-        for row, own in zip(found["suspects"][:_SUSPECTS_SHOWN], found["details"], strict=False)
+    suspect_rows = [
+        [str(suspect), f"{text(detail['label'])}", f"{text(detail['likelier'])}", f"{detail['self_confidence']:.3f}"]
+        for suspect, detail in zip(audit["suspects"][:_SUSPECTS_SHOWN], audit["details"], strict=False)
     ]
-    lines = [_verdict(found)]
-    lines += ["", *table([["source", "labels", "wrong"], *sources])] if len(sources) > 1 else []
-    lines += ["", *table([[name, "label", "likelier", "belief in the label"], *suspects])] if suspects else []
-    lines += ["  --json lists them all"] if len(found["suspects"]) > len(suspects) else []
-    return "\n".join(lines + ([f"\n{found['requeued']:,} are back in the queue"] if "requeued" in found else []))
+    lines = [_verdict(audit)]
+    if len(source_rows) > 1:
+        lines += ["", *table([["source", "labels", "wrong"], *source_rows])]
+    if suspect_rows:
+        lines += ["", *table([[id_heading, "label", "likelier", "belief in the label"], *suspect_rows])]
+    if len(audit["suspects"]) > len(suspect_rows):
+        lines.append("  --json lists them all")
+    if "requeued" in audit:
+        lines += ["", f"{audit['requeued']:,} are back in the queue"]
+    return "\n".join(lines)
 
 
-def _verdict(found: dict[str, Any]) -> str:
-    (low, high), labels = found["noise_range"], f"{found['rows']:,} labels"
-    if found["suspects"]:
-        rate = f"About {found['noise_rate']:.1%} of {labels} look wrong ({low:.1%} to {high:.1%})"
-        return f"{rate}; suspects: {len(found['suspects']):,}"
-    if found["noise_rate"] is None:
+def _verdict(audit: dict[str, Any]) -> str:
+    """Returns one sentence on how many of the labels look wrong."""
+    low, high = audit["noise_range"]
+    all_labels = f"{audit['rows']:,} labels"
+    if audit["suspects"]:
+        rate = f"About {audit['noise_rate']:.1%} of {all_labels} look wrong ({low:.1%} to {high:.1%})"
+        return f"{rate}; suspects: {len(audit['suspects']):,}"
+    if audit["noise_rate"] is None:
         reason = "the model is too unsure to tell a wrong label from a hard case"
-        return f"Cannot tell: {reason}. None of {labels} stands out, but up to {high:.1%} could be wrong"
-    return f"None of {labels} looks wrong; at most {high:.1%} are"
+        return f"Cannot tell: {reason}. None of {all_labels} stands out, but up to {high:.1%} could be wrong"
+    return f"None of {all_labels} looks wrong; at most {high:.1%} are"
 
 
 def functions(args: Namespace) -> int:
+    """Prints the coverage, conflicts and accuracy of each labelling function on a file."""
     from streamsample.dataset.weak_labels import audit_functions, read_rules
 
-    named = [own.field for own in read_rules(args.rules).values() if own.field]
-    found = audit_functions(read_dataset(args, named), args.rules)
-    rows = [
-        [
-            name,
-            f"{own['coverage']:.1%}",
-            f"{own['conflicts']:.1%}",
-            f"{own['accuracy']:.1%} of {own['known']:,}" if own["known"] else "",
-        ]
-        for name, own in (found["functions"] | {"(together)": found["consensus"]}).items()
-    ]
-    print(json.dumps(found) if args.json else "\n".join(table([["function", "coverage", "conflicts", "right"], *rows])))
+    rule_fields = [rule.field for rule in read_rules(args.rules).values() if rule.field]
+    audit = audit_functions(read_dataset(args, named=rule_fields), args.rules)
+    print(json.dumps(audit) if args.json else _function_audit_as_text(audit))
     return 0
+
+
+def _function_audit_as_text(audit: dict[str, Any]) -> str:
+    rows = [["function", "coverage", "conflicts", "right"]]
+    figures_by_name = audit["functions"] | {"(together)": audit["consensus"]}
+    for name, figures in figures_by_name.items():
+        accuracy = f"{figures['accuracy']:.1%} of {figures['known']:,}" if figures["known"] else ""
+        rows.append([name, f"{figures['coverage']:.1%}", f"{figures['conflicts']:.1%}", accuracy])
+    return "\n".join(table(rows))
