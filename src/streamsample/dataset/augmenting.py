@@ -1,4 +1,4 @@
-"""Steps that add altered copies of training rows."""
+"""Data augmentation: steps that add altered copies of training rows, or texts made from templates."""
 
 import re
 import tomllib
@@ -13,64 +13,55 @@ from streamsample.core.labels import LabelReader
 from streamsample.core.rows import WEIGHT
 from streamsample.core.values import Label, shown
 from streamsample.dataset.encoding import as_text
-from streamsample.dataset.making import (
-    Seed,
-    blended,
-    checked,
-    jittered,
-    reworded,
-    text_columns,
-    training_rows,
-    weights_of,
-    with_rows,
-)
+from streamsample.dataset.making import training_rows, weights_of, with_rows
+from streamsample.dataset.step_options import Seed, validate_options
+from streamsample.dataset.synthetic_rows import add_noise, interpolate, substitute, text_columns
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError, RecordError
 
 _SLOT = re.compile(r"\{(\w+)\}")
 
 
-def _text_column(data: Dataset, column: str | None) -> str:
-    names = text_columns(data, training_rows(data), column)
-    if len(names) != 1:
-        raise InputError(f'say which column holds the text, with column="NAME"; {choices("", names or data.features)}')
-    return names[0]
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', 'it is not UTF-8 text')}") from None
-
-
-@checked
+@validate_options
 def noise(data: Dataset, *, size: PositiveFloat = 0.1, copies: PositiveInt = 1, seed: Seed = 0) -> Dataset:
-    """Copies with Gaussian noise of `size` standard deviations on their numbers and vectors."""
+    """Adds copies of the training rows, with Gaussian noise of `size` standard deviations on numbers and vectors."""
     rows = training_rows(data)
-    places = np.tile(np.arange(len(rows)), copies)
-    return with_rows(data, jittered(data, rows, places, size, np.random.default_rng(seed)), "noise")
+    positions = np.tile(np.arange(len(rows)), copies)
+    return with_rows(data, add_noise(data, rows, positions, size, np.random.default_rng(seed)), "noise")
 
 
-@checked
+@validate_options
 def mixup(data: Dataset, *, alpha: PositiveFloat = 0.4, copies: PositiveInt = 1, seed: Seed = 0) -> Dataset:
-    """Blends of random pairs. A blend of two classes is two weighted rows, which has a soft label's cross-entropy."""
-    rows, random = training_rows(data), np.random.default_rng(seed)
-    ones = np.tile(np.arange(len(rows)), copies)
-    others, drawn = random.permutation(ones), random.beta(alpha, alpha, len(ones))
-    shares = np.minimum(drawn, 1 - drawn)  # so that the nearer row gives the categories and text
-    made, weights, targets = blended(data, rows, ones, others, shares), weights_of(rows), data.targets[rows.index]
-    own, other = (1 - shares) * weights[ones], shares * weights[others]
+    """Adds blends of random pairs of training rows, in proportions drawn from Beta(`alpha`, `alpha`).
+
+    A blend of two classes is written as two weighted rows, which together have the cross-entropy of a soft label.
+    """
+    rows = training_rows(data)
+    rng = np.random.default_rng(seed)
+    starts = np.tile(np.arange(len(rows)), copies)
+    ends = rng.permutation(starts)
+    draws = rng.beta(alpha, alpha, len(starts))
+    # The start row gives the categories and the text, so it must be the nearer of the two.
+    fractions = np.minimum(draws, 1 - draws)
+    blends = interpolate(data, rows, starts, ends, fractions)
+
+    weights = weights_of(rows)
+    start_weights = (1 - fractions) * weights[starts]
+    end_weights = fractions * weights[ends]
+    targets = data.targets[rows.index]
     if not data.classes:
-        made[data.label] = targets[ones] + shares * (targets[others] - targets[ones])
-        return with_rows(data, made.assign(**{WEIGHT: own + other}), "mixup")
-    is_split = (targets[ones] != targets[others]) & (other > 0)
-    first = made.assign(**{WEIGHT: np.where(is_split, own, own + other)})
-    second = made.assign(**{WEIGHT: other, data.label: rows[data.label].iloc[others].reset_index(drop=True)})
-    return with_rows(data, pd.concat([first, second[is_split]]).sort_index(kind="stable"), "mixup")
+        blends[data.label] = targets[starts] + fractions * (targets[ends] - targets[starts])
+        return with_rows(data, blends.assign(**{WEIGHT: start_weights + end_weights}), "mixup")
+
+    has_two_classes = (targets[starts] != targets[ends]) & (end_weights > 0)
+    end_labels = rows[data.label].iloc[ends].reset_index(drop=True)
+    as_start_class = blends.assign(**{WEIGHT: np.where(has_two_classes, start_weights, start_weights + end_weights)})
+    as_end_class = blends.assign(**{WEIGHT: end_weights, data.label: end_labels})
+    new_rows = pd.concat([as_start_class, as_end_class[has_two_classes]]).sort_index(kind="stable")
+    return with_rows(data, new_rows, "mixup")
 
 
-@checked
+@validate_options
 def swap_words(
     data: Dataset,
     *,
@@ -80,29 +71,30 @@ def swap_words(
     copies: PositiveInt = 1,
     seed: Seed = 0,
 ) -> Dataset:
-    """Copies in which `share` of the words that have synonyms are swapped. The file has a group on each line."""
-    table: dict[str, list[str]] = {}
-    for line in _read(synonyms).splitlines():
-        group = [word.strip() for word in line.split(",") if word.strip()]
-        for word in group:
-            if others := [other for other in group if other.lower() != word.lower()]:
-                table.setdefault(word.lower(), []).extend(others)
-    if not table:
-        raise InputError(f'{synonyms} has no line of synonyms, such as "big, large, huge"')
-    pattern = re.compile(rf"(?i)(?<![\w'])({'|'.join(map(re.escape, sorted(table, key=len, reverse=True)))})(?![\w'])")
-    name, random = _text_column(data, column), np.random.default_rng(seed)
+    """Adds copies of the training rows in which `share` of the words that have synonyms are replaced by one.
 
-    def swap(found: re.Match[str]) -> str:
-        word = found[0]
-        new = str(random.choice(table.get(word.lower(), [word]))) if random.random() < share else word
-        return new.upper() if word[1:].isupper() else new[0].upper() + new[1:] if word[0].isupper() else new
+    Each line of the file `synonyms` is a group of words, separated by commas. Unchanged copies are left out.
+    """
+    synonyms_by_word = _read_synonyms(synonyms)
+    longest_first = sorted(synonyms_by_word, key=len, reverse=True)
+    any_word = re.compile(rf"(?i)(?<![\w'])({'|'.join(map(re.escape, longest_first))})(?![\w'])")
+    text_column = _only_text_column(data, column)
+    rng = np.random.default_rng(seed)
 
-    rows = pd.concat([training_rows(data)] * copies)
-    made = rows.assign(**{name: reworded(rows[name], pattern, swap)})
-    return with_rows(data, made[np.not_equal(as_text(made[name]), as_text(rows[name]))], "swap_words")
+    def swap(match: re.Match[str]) -> str:
+        word = match[0]
+        replacement = word
+        if rng.random() < share:
+            replacement = str(rng.choice(synonyms_by_word.get(word.lower(), [word])))
+        return _in_case_of(word, replacement)
+
+    originals = pd.concat([training_rows(data)] * copies)
+    swapped = originals.assign(**{text_column: substitute(originals[text_column], any_word, swap)})
+    is_changed = np.not_equal(as_text(swapped[text_column]), as_text(originals[text_column]))
+    return with_rows(data, swapped[is_changed], "swap_words")
 
 
-@checked
+@validate_options
 def templates(
     data: Dataset,
     *,
@@ -111,25 +103,73 @@ def templates(
     count: PositiveInt = 20,
     seed: Seed = 0,
 ) -> Dataset:
-    """Fills each template's slots at random `count` times, and keeps the different texts."""
-    name, random, read = _text_column(data, column), np.random.default_rng(seed), LabelReader(data.classes)
-    try:
-        tables = TypeAdapter(dict[str, dict[str, list[Label]]]).validate_python(tomllib.loads(_read(file)))
-        slots, by_label = tables.get("slots", {}), tables["templates"]
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{file}: {error}") from None
-    except (ValidationError, KeyError):
-        raise InputError(f"{file} should have a list for each label in [templates], and each slot in [slots]") from None
+    """Adds labelled texts, made by filling each template's slots at random `count` times. Repeats are left out."""
+    text_column = _only_text_column(data, column)
+    rng = np.random.default_rng(seed)
+    read_label = LabelReader(data.classes)
+    words_by_slot, templates_by_label = _read_templates(file)
 
     def fill(slot: re.Match[str]) -> str:
-        if not (words := slots.get(slot[1])):
+        words = words_by_slot.get(slot[1])
+        if not words:
             raise InputError(f"{file}: [slots] has no words for {slot[0]}")
-        return str(words[random.integers(len(words))])
+        return str(words[rng.integers(len(words))])
 
-    made: list[tuple[str, Label | None]] = []
-    for label, own in by_label.items():
+    examples: list[tuple[str, Label | None]] = []
+    for label, label_templates in templates_by_label.items():
+        distinct_texts = dict.fromkeys(substitute(label_templates * count, _SLOT, fill))
         try:
-            made += [(text, read(label)) for text in dict.fromkeys(reworded(own * count, _SLOT, fill))]
+            examples += [(text, read_label(label)) for text in distinct_texts]
         except RecordError as error:
             raise InputError(f"{file}: {shown(label)} {error}") from None
-    return with_rows(data, pd.DataFrame(made, columns=[name, data.label], dtype=object), "templates")
+    return with_rows(data, pd.DataFrame(examples, columns=[text_column, data.label], dtype=object), "templates")
+
+
+def _only_text_column(data: Dataset, column: str | None) -> str:
+    names = text_columns(data, training_rows(data), column)
+    if len(names) != 1:
+        raise InputError(f'say which column holds the text, with column="NAME"; {choices("", names or data.features)}')
+    return names[0]
+
+
+def _in_case_of(word: str, replacement: str) -> str:
+    """Returns `replacement` in capitals, or with a first capital, if `word` is written so."""
+    if word[1:].isupper():
+        return replacement.upper()
+    if word[0].isupper():
+        return replacement[0].upper() + replacement[1:]
+    return replacement
+
+
+def _read_synonyms(path: Path) -> dict[str, list[str]]:
+    """Returns the synonyms of each word, which is in lower case."""
+    synonyms_by_word: dict[str, list[str]] = {}
+    for line in _read_text(path).splitlines():
+        group = [word.strip() for word in line.split(",") if word.strip()]
+        for word in group:
+            others = [other for other in group if other.lower() != word.lower()]
+            if others:
+                synonyms_by_word.setdefault(word.lower(), []).extend(others)
+    if not synonyms_by_word:
+        raise InputError(f'{path} has no line of synonyms, such as "big, large, huge"')
+    return synonyms_by_word
+
+
+def _read_templates(path: Path) -> tuple[dict[str, list[Label]], dict[str, list[Label]]]:
+    """Returns the words for each slot, and the templates for each label."""
+    try:
+        tables = TypeAdapter(dict[str, dict[str, list[Label]]]).validate_python(tomllib.loads(_read_text(path)))
+        return tables.get("slots", {}), tables["templates"]
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (ValidationError, KeyError):
+        raise InputError(f"{path} should have a list for each label in [templates], and each slot in [slots]") from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: it is not UTF-8 text") from None

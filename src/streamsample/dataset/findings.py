@@ -1,4 +1,4 @@
-"""What an audit of labels reports."""
+"""Builds the report of a label audit, for a table or for a task, from out-of-sample probabilities."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,28 +6,33 @@ from typing import Any
 import numpy as np
 
 from streamsample.core.values import Floats, Ints, Label
-from streamsample.dataset.confident import audit
-from streamsample.dataset.noise import fit_noise
+from streamsample.dataset.confident_learning import confident_joint
+from streamsample.dataset.noise_model import NoiseEstimate, estimate_noise
 from streamsample.labelling.names import name_key
 
-FOUND, NONE_FOUND, CANNOT_TELL = "suspects", "no suspects", "cannot tell"
-_LITTLE_NOISE = 0.05
+SUSPECTS = "suspects"
+NO_SUSPECTS = "no suspects"
+CANNOT_TELL = "cannot tell"
+_LOW_NOISE_RATE = 0.05  # The verdict is "no suspects" only if a higher rate is ruled out.
 
 
 def findings(
     labels: Ints, probabilities: Floats, classes: Sequence[Label], names: Sequence[Any], sources: Sequence[str]
 ) -> dict[str, Any]:
-    """What `audit labels --json` prints. `names` are the rows' numbers or ids.
+    """Returns what `audit labels --json` prints.
 
-    Confident learning counts the model's own mistakes as noise too, so its count is only the most that are suspected.
+    `names` are the rows' numbers or ids, and `sources` say who or what gave each label.
     """
-    spellings: dict[str, str] = {}
-    sources = [spellings.setdefault(name_key(source), source) for source in sources]
-    confident, noise = audit(labels, probabilities), fit_noise(labels, probabilities)
-    suspects, (kinds, kind_of) = noise.suspects[: len(confident.suspects)], np.unique(sources, return_inverse=True)
-    verdict = FOUND if len(suspects) else NONE_FOUND if noise.high <= _LITTLE_NOISE else CANNOT_TELL
-    suspected, sizes = np.bincount(kind_of[suspects], minlength=len(kinds)), np.bincount(kind_of)
-    rates = suspected / sizes * (noise.rate * len(labels) / max(1, len(suspects)))  # the suspects share out the whole's
+    joint = confident_joint(labels, probabilities)
+    noise = estimate_noise(labels, probabilities)
+    # Confident learning counts the model's own mistakes as noise too, so it only caps the number of suspects.
+    suspects = noise.suspects[: len(joint.suspects)]
+    if len(suspects):
+        verdict = SUSPECTS
+    elif noise.high <= _LOW_NOISE_RATE:
+        verdict = NO_SUSPECTS
+    else:
+        verdict = CANNOT_TELL
     return {
         "rows": len(labels),
         "verdict": verdict,
@@ -42,11 +47,26 @@ def findings(
             }
             for row in suspects.tolist()
         ],
-        "sources": {
-            kind: {"rows": size, "noise_rate": min(1.0, rate) if verdict == FOUND else None}
-            for kind, size, rate in zip(kinds.tolist(), sizes.tolist(), rates.tolist(), strict=True)
-        },
+        "sources": _noise_by_source(sources, suspects, noise),
         "classes": list(classes),
-        "thresholds": [None if np.isinf(own) else own for own in confident.thresholds.tolist()],
-        "confident_joint": confident.joint.tolist(),
+        "thresholds": [None if np.isinf(threshold) else threshold for threshold in joint.thresholds.tolist()],
+        "confident_joint": joint.counts.tolist(),
+    }
+
+
+def _noise_by_source(sources: Sequence[str], suspects: Ints, noise: NoiseEstimate) -> dict[str, dict[str, Any]]:
+    """Returns each source's number of rows and its noise rate, which is None if there are no suspects.
+
+    The estimated number of wrong labels is divided among the sources in proportion to their suspects.
+    """
+    first_spellings: dict[str, str] = {}
+    sources = [first_spellings.setdefault(name_key(source), source) for source in sources]
+    names, source_of_row = np.unique(sources, return_inverse=True)
+    row_counts = np.bincount(source_of_row)
+    suspect_counts = np.bincount(source_of_row[suspects], minlength=len(names))
+    wrong_labels_per_suspect = noise.rate * len(sources) / max(1, len(suspects))
+    rates = suspect_counts / row_counts * wrong_labels_per_suspect
+    return {
+        name: {"rows": row_count, "noise_rate": min(1.0, rate) if len(suspects) else None}
+        for name, row_count, rate in zip(names.tolist(), row_counts.tolist(), rates.tolist(), strict=True)
     }

@@ -1,4 +1,4 @@
-"""The splits of `export`, as a step on any table."""
+"""The step `split`, which divides any table as `export --split` divides a task's rows."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from streamsample.config.base import read_duration
 from streamsample.core.rows import SPLIT
+from streamsample.core.values import Floats
 from streamsample.dataset.encoding import as_text
 from streamsample.dataset.splits import Splitter
 from streamsample.dataset.table import Dataset
@@ -21,20 +22,33 @@ def split(
     entity: str | None = None,
     seed: int = 0,
 ) -> Dataset:
-    """Forward by the column `time`, which in an export is its own; or else at random, a whole entity at a time."""
+    """Adds the column `split`, and drops the rows that lie in a gap or whose entity is in an earlier split.
+
+    The splits go forward by the column `time`, which an export need not name. Without times they are random, and each
+    entity's rows stay together.
+    """
     entities = as_text(data.column(entity)) if entity else [""] * len(data)
-    time = time or data.own_time
-    if time:
-        if np.isnan(moments := data.times(time)).any():
-            raise InputError(f'{row_name(int(np.isnan(moments).argmax()))} has no "{time}" to split it by')
+    time_column = time or data.own_time
+    if time_column:
+        times = data.times(time_column)
+        is_missing = np.isnan(times)
+        if is_missing.any():
+            raise InputError(f'{row_name(int(is_missing.argmax()))} has no "{time_column}" to split it by')
     elif gap:
         raise InputError("a gap needs the column of times: split(time=..., gap=...)")
     else:
-        _, groups = np.unique([own or f"\0{row}" for row, own in enumerate(entities)], return_inverse=True)
-        moments = np.random.default_rng(seed).permutation(len(data))[groups].astype(np.float64)
-    order = np.argsort(moments, kind="stable")
-    splitter = Splitter(shares, len(data), moments[order].item, read_duration("gap", gap) or 0)
-    sides = np.empty(len(data), object)
-    sides[order] = [splitter.side(moments.item(row), entities[row] or None) for row in order.tolist()]
+        times = _random_times(entities, seed)
+
+    order = np.argsort(times, kind="stable")
+    splitter = Splitter(shares, len(data), times[order].item, read_duration("gap", gap) or 0)
+    split_names = np.empty(len(data), object)
+    split_names[order] = [splitter.side(times.item(row), entities[row] or None) for row in order.tolist()]
     splitter.refuse_empty()
-    return data.with_frame(data.frame.assign(**{SPLIT: sides}).dropna(subset=SPLIT))
+    return data.with_frame(data.frame.assign(**{SPLIT: split_names}).dropna(subset=SPLIT))
+
+
+def _random_times(entities: list[str], seed: int) -> Floats:
+    """Returns a made-up time for each row. The rows of an entity share one, and a row with no entity has its own."""
+    group_keys = [entity or f"\0{row}" for row, entity in enumerate(entities)]
+    _, groups = np.unique(group_keys, return_inverse=True)
+    return np.random.default_rng(seed).permutation(len(entities))[groups].astype(np.float64)

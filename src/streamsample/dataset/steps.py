@@ -1,4 +1,7 @@
-"""Every step by name, and steps as the command line spells them."""
+"""Lists every step by name, and parses and runs the steps of `prepare --step`.
+
+A step is a function that takes a Dataset and options, and returns a new Dataset.
+"""
 
 import ast
 import inspect
@@ -20,9 +23,10 @@ from streamsample.dataset.balancing import (
     undersample,
 )
 from streamsample.dataset.label_audit import drop_suspects
-from streamsample.dataset.making import checked, training_rows, with_rows
-from streamsample.dataset.more_labels import label_by_neighbours, perturb, self_train
+from streamsample.dataset.making import training_rows, with_rows
+from streamsample.dataset.semi_supervised import label_by_neighbours, perturb, self_train
 from streamsample.dataset.split_step import split
+from streamsample.dataset.step_options import validate_options
 from streamsample.dataset.table import Dataset, Step
 from streamsample.dataset.weak_labels import label_by_functions
 from streamsample.errors import InputError, StreamsampleError
@@ -54,81 +58,115 @@ __all__ = [
 
 STEPS: dict[str, Step] = {
     step.__name__: step
-    for group in (
-        (checked(split), checked(drop_suspects), checked(label_by_functions)),
-        (self_train, label_by_neighbours, perturb),
-        (undersample, oversample, smote, tomek_links, two_phase, resample_by_error, class_weights),
-        (noise, mixup, swap_words, templates),
+    for step in (
+        # The first three also take positional options in Python, so they are wrapped only here.
+        validate_options(split),
+        validate_options(drop_suspects),
+        validate_options(label_by_functions),
+        self_train,
+        label_by_neighbours,
+        perturb,
+        undersample,
+        oversample,
+        smote,
+        tomek_links,
+        two_phase,
+        resample_by_error,
+        class_weights,
+        noise,
+        mixup,
+        swap_words,
+        templates,
     )
-    for step in group
 }
 
 
 class Call(NamedTuple):
+    """A step with the options that the user gave it."""
+
     name: str
     step: Step
     options: dict[str, Any]
 
 
 def read_steps(specs: Sequence[str]) -> list[Call]:
-    """From the likes of `smote`, `smote(neighbours=3)` and `my_module:my_step(x=1)`."""
-    calls = list(map(_read_step, specs))
+    """Parses steps such as `smote`, `smote(neighbours=3)` and `my_module:my_step(x=1)`, and checks their order."""
+    calls = [_parse_step(spec) for spec in specs]
     built_in = [call.name for call in calls if call.name in STEPS]
     if "split" in built_in[1:]:
-        raise InputError(
-            f"split should come before {built_in[0]}, or the held-out rows would not be independent"
-            if built_in[0] != "split"
-            else "split should come once, before the other steps"
-        )
+        if built_in[0] == "split":
+            raise InputError("split should come once, before the other steps")
+        raise InputError(f"split should come before {built_in[0]}, or the held-out rows would not be independent")
     return calls
 
 
-def _read_step(spec: str) -> Call:
+def _parse_step(spec: str) -> Call:
     name, bracket, rest = (part.strip() for part in spec.partition("("))
     if name not in STEPS and ":" not in name:
         raise InputError(f"there is no step {shown(name)}; {choices(name, [*STEPS, 'MODULE:FUNCTION'])}")
     try:
-        call = ast.parse(f"step({rest if bracket else ')'}", mode="eval").body
-        if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)) or call.args:
-            raise ValueError
-        options = {option.arg or "**": ast.literal_eval(option.value) for option in call.keywords}
+        options = _parse_options(bracket + rest) if bracket else {}
     except (SyntaxError, ValueError, TypeError):
         raise InputError(f"{shown(spec)} should be like {name}(size=3, column='text'), with plain values") from None
     step = STEPS.get(name) or imported("step", name, Path.cwd())
-    try:
-        signature = inspect.signature(step)
-        takes = list(signature.parameters.values())[1:]
-        if not any(own.kind is own.VAR_KEYWORD for own in takes):
-            for option in options:
-                if option not in (known := [own.name for own in takes]):
-                    raise InputError(f'{name} has no option "{option}"; {choices(option, known)}')
-        signature.bind(None, **options)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} cannot be called as a step: {error}") from None
+    _check_option_names(name, step, options)
     return Call(name, step, options)
 
 
+def _parse_options(arguments: str) -> dict[str, Any]:
+    """Parses keyword arguments in brackets, such as `(size=3)`. The values must be literals, so no code is run."""
+    call = ast.parse(f"step{arguments}", mode="eval").body
+    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name) or call.args:
+        raise ValueError("not one call with keyword arguments only")
+    return {keyword.arg or "**": ast.literal_eval(keyword.value) for keyword in call.keywords}
+
+
+def _check_option_names(name: str, step: Step, options: dict[str, Any]) -> None:
+    """Raises an InputError unless the step can be called with a table and these options."""
+    try:
+        signature = inspect.signature(step)
+        parameters = list(signature.parameters.values())[1:]
+        known = [parameter.name for parameter in parameters]
+        takes_any_option = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+        for option in options:
+            if option not in known and not takes_any_option:
+                raise InputError(f'{name} has no option "{option}"; {choices(option, known)}')
+        signature.bind(None, **options)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} cannot be called as a step: {error}") from None
+
+
 def run_steps(data: Dataset, calls: Sequence[Call]) -> Iterator[Dataset]:
-    """The table after each step."""
+    """Runs the steps in order, and yields the table after each."""
     for name, step, options in calls:
         try:
             if name == "split":
-                _refuse_made_rows(data, calls)
+                _refuse_rows_from_steps(data, calls)
             data = step(data, **options)
         except StreamsampleError as error:
             raise InputError(f"{name}: {error}") from None
         except Exception as error:
-            if name in STEPS:
+            if name in STEPS:  # This is a fault in streamsample, not in the user's input.
                 raise
-            raise InputError(f"{name}: {type(error).__name__}: {' '.join(str(error).split())}") from error
+            message = " ".join(str(error).split())
+            raise InputError(f"{name}: {type(error).__name__}: {message}") from error
         if not isinstance(data, Dataset):
             raise InputError(f"{name} should return a Dataset, not {type(data).__name__}")
-        data = data.with_frame(data.frame)  # numbers the rows afresh, which a user's filter may not have done
+        # Number the rows afresh, which a user's step that filters them may not have done.
+        data = data.with_frame(data.frame)
         yield data
 
 
-def _refuse_made_rows(data: Dataset, calls: Sequence[Call]) -> None:
-    """They may come from an earlier run, or from a user's step that marks them with its name."""
-    names = [*STEPS, *(call.name.partition(":")[2] for call in calls if call.name not in STEPS)]
-    if SOURCE in data.frame and len(made := data.frame[SOURCE][data.frame[SOURCE].isin(names)]):
-        raise InputError(f"the table has rows from {made.iloc[0]}, which would land on both sides; split it first")
+def _refuse_rows_from_steps(data: Dataset, calls: Sequence[Call]) -> None:
+    """Raises an InputError if a step has made or labelled rows of a table that is about to be split.
+
+    They may come from an earlier run, or from a user's step that gives its name as their source.
+    """
+    if SOURCE not in data.frame:
+        return
+    user_steps = [call.name.partition(":")[2] for call in calls if call.name not in STEPS]
+    sources = data.frame[SOURCE]
+    step_sources = sources[sources.isin([*STEPS, *user_steps])]
+    if len(step_sources):
+        step = step_sources.iloc[0]
+        raise InputError(f"the table has rows from {step}, which would land on both sides; split it first")

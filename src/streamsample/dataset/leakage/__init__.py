@@ -1,4 +1,8 @@
-"""Looks for ways in which a table, or the code that trains on it, knows its labels too early."""
+"""Tests a table, and the code that trains on it, for leakage: knowledge of a label that a prediction could not have.
+
+The checks in `timing`, `duplicates` and `columns` read the table. Those in `shuffles` and `perturbations` rerun a
+training function on altered copies of it. `audit` runs them all.
+"""
 
 from streamsample.dataset.leakage.audit import audit_leakage
 from streamsample.dataset.leakage.training import Fit, Train, ridge

@@ -1,8 +1,6 @@
-"""Single columns that hold the label."""
+"""Finds single columns that give the label away: by their values, by their blanks, or as a target encoding."""
 
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -16,96 +14,156 @@ from streamsample.dataset.encoding import Encoding, Kind, as_text
 from streamsample.dataset.leakage.verdict import Check, Leak
 from streamsample.dataset.table import Dataset
 
-_GIVES_AWAY, _SUSPECT = 0.98, 0.9  # shares of a blind guess's error that are removed
-_FEWEST_ROWS, _MOST_ROWS, _MOST_TEXTS, _BY_CHANCE = 10, 20_000, 3000, 1e-6
+# A column's skill is the share of a blind guess's error that it removes.
+_LEAK_SKILL = 0.98
+_SUSPICIOUS_SKILL = 0.9
+_MIN_ROWS = 10
+_MAX_ROWS = 20_000
+_MAX_TEXT_ROWS = 3000
+_BLANKS_P_VALUE = 1e-6
 _ADVICE = "unless it is known before each prediction, remove the column, or rebuild it as it stood then"
 
 
-def codes(column: "pd.Series[Any]", kind: Kind) -> Ints:
-    """Each value's place among the column's sorted values; -1 where missing."""
-    values = numbers(column.tolist()) if kind == "number" else np.array([v or None for v in as_text(column)], object)
+def ordinal_codes(column: "pd.Series[Any]", kind: Kind) -> Ints:
+    """Returns each value's position among the column's sorted distinct values, or -1 where it is missing."""
+    if kind == "number":
+        values = numbers(column.tolist())
+    else:
+        values = np.array([text or None for text in as_text(column)], object)
     return pd.factorize(values, sort=True)[0]
 
 
-def telling_values(data: Dataset, kinds: dict[str, Kind], rng: np.random.Generator) -> Check:
-    name, rows = "values", rng.permutation(np.flatnonzero(data.is_labelled))[:_MOST_ROWS]
+def check_values(data: Dataset, kinds: dict[str, Kind], rng: np.random.Generator) -> Check:
+    """Checks that no column predicts the label almost perfectly by itself."""
+    name = "values"
+    rows = rng.permutation(np.flatnonzero(data.is_labelled))[:_MAX_ROWS]
     targets = data.targets[rows]
-    if len(rows) - np.unique(targets, return_counts=True)[1].max() < _FEWEST_ROWS:
+    _, label_counts = np.unique(targets, return_counts=True)
+    if len(rows) - label_counts.max() < _MIN_ROWS:
         return Check(name, "cannot tell", "too few rows differ in their label", "bring more rows")
-    columns = [data.frame[own].iloc[rows] for own in kinds]
+
+    class_count = len(data.classes or ())
     with ThreadPoolExecutor() as pool:
-        skills = dict(zip(kinds, pool.map(_skill, columns, kinds.values(), repeat(targets), repeat(data)), strict=True))
-    told = {own: f'"{own}" alone removes {max(skill, 0):.1%} of the error' for own, skill in skills.items()}
-    leaks = [Leak("label_in_column", own, told[own]) for own in skills if skills[own] >= _GIVES_AWAY]
+        futures = {
+            column: pool.submit(_skill, data.frame[column].iloc[rows], kind, targets, class_count)
+            for column, kind in kinds.items()
+        }
+    skills = {column: future.result() for column, future in futures.items()}
+
+    def describe(column: str) -> str:
+        return f'"{column}" alone removes {max(skills[column], 0):.1%} of the error'
+
+    leaks = [Leak("label_in_column", column, describe(column)) for column in skills if skills[column] >= _LEAK_SKILL]
     best = max(skills, key=skills.__getitem__)
-    if not leaks and skills[best] >= _SUSPECT:
-        return Check(name, "cannot tell", f"{told[best]}, as a very strong feature or a blurred label would", _ADVICE)
-    return Check.of(name, leaks, _ADVICE, f"{told[best]}, and no column more")
+    if not leaks and skills[best] >= _SUSPICIOUS_SKILL:
+        finding = f"{describe(best)}, as a very strong feature or a blurred label would"
+        return Check(name, "cannot tell", finding, _ADVICE)
+    return Check.of(name, leaks, _ADVICE, f"{describe(best)}, and no column more")
 
 
-def _skill(column: "pd.Series[Any]", kind: Kind, targets: Floats, data: Dataset) -> float:
-    """The share of a blind guess's error that a small tree removes, out of sample. For classes, Cohen's kappa."""
-    classes = len(data.classes or ())
-    if kind in ("text", "vector"):  # a word or entry per class; a model of them all is rightly strong
-        frame, targets = column[:_MOST_TEXTS].to_frame(), targets[:_MOST_TEXTS]
-        inputs, leaves = Encoding().fit(frame).matrix, max(classes, 2)
-    else:  # too few leaves to learn repeated rows by heart
-        inputs, leaves = codes(column, kind)[:, None], max(2 * classes, 32) if classes else 128
-    options = {"max_leaf_nodes": leaves, "min_samples_leaf": 2, "random_state": 0}
-    if classes:
-        truth = targets.astype(np.int64)
-        guesses = cross_val_predict(DecisionTreeClassifier(**options), inputs, truth, cv=KFold(4))
-        agreeing = np.bincount(truth, minlength=classes) @ np.bincount(guesses, minlength=classes) / len(truth) ** 2
-        return float(1 - np.mean(guesses != truth) / (1 - agreeing)) if agreeing < 1 else 0.0
+def _skill(column: "pd.Series[Any]", kind: Kind, targets: Floats, class_count: int) -> float:
+    """Returns the share of a blind guess's error that a small tree on this column removes, out of sample."""
+    if kind in ("text", "vector"):
+        # The tree may use about one word or entry per class. A model of them all would rightly be strong.
+        inputs = Encoding().fit(column[:_MAX_TEXT_ROWS].to_frame()).matrix
+        targets = targets[:_MAX_TEXT_ROWS]
+        leaves = max(class_count, 2)
+    else:
+        # The tree has too few leaves to memorise repeated rows.
+        inputs = ordinal_codes(column, kind)[:, None]
+        leaves = max(2 * class_count, 32) if class_count else 128
+    tree_options = {"max_leaf_nodes": leaves, "min_samples_leaf": 2, "random_state": 0}
+
+    if class_count:
+        labels = targets.astype(np.int64)
+        predictions = cross_val_predict(DecisionTreeClassifier(**tree_options), inputs, labels, cv=KFold(4))
+        return _cohens_kappa(labels, predictions, class_count)
+
     ranks = stats.rankdata(targets)
-    guesses = cross_val_predict(DecisionTreeRegressor(**options), inputs, ranks, cv=KFold(4))
-    left = np.abs(guesses - ranks).mean() / (np.abs(ranks - ranks.mean()).mean() or np.nan)
-    if kind == "number" and np.ptp(inputs):  # on few rows, a tree's steps are too coarse for a copy
-        left = min(left, np.sqrt(max(1 - stats.spearmanr(inputs[:, 0], ranks).statistic ** 2, 0)))
-    return float(np.nan_to_num(1 - left))
+    predictions = cross_val_predict(DecisionTreeRegressor(**tree_options), inputs, ranks, cv=KFold(4))
+    blind_error = np.abs(ranks - ranks.mean()).mean()
+    error_left = np.abs(predictions - ranks).mean() / (blind_error or np.nan)
+    if kind == "number" and np.ptp(inputs):
+        # On few rows a tree's steps are too coarse to show a copy of the label, but the rank correlation does.
+        correlation = stats.spearmanr(inputs[:, 0], ranks).statistic
+        error_left = min(error_left, np.sqrt(max(1 - correlation**2, 0)))
+    return float(np.nan_to_num(1 - error_left))
 
 
-def telling_blanks(data: Dataset) -> Check:
-    frame, targets = data.frame[data.is_labelled], data.targets[data.is_labelled]
+def _cohens_kappa(labels: Ints, predictions: Ints, class_count: int) -> float:
+    label_counts = np.bincount(labels, minlength=class_count)
+    prediction_counts = np.bincount(predictions, minlength=class_count)
+    chance_agreement = label_counts @ prediction_counts / len(labels) ** 2
+    if chance_agreement >= 1:
+        return 0.0
+    return float(1 - np.mean(predictions != labels) / (1 - chance_agreement))
+
+
+def check_blanks(data: Dataset) -> Check:
+    """Checks that no column is empty, or filled, for one label only."""
+    rows = data.frame[data.is_labelled]
+    targets = data.targets[data.is_labelled]
     leaks = []
-    for name in data.features:
-        is_blank = (frame[name].isna() | frame[name].isin([""])).to_numpy()
-        for state, side in sorted([("empty", is_blank), ("filled", ~is_blank)], key=lambda own: own[1].sum()):
-            if _FEWEST_ROWS <= side.sum() < len(side) and (found := _one_label(data, targets, side)):
-                leaks.append(Leak("label_in_absence", name, f'where "{name}" is {state}, {found}'))
+    for column in data.features:
+        is_blank = (rows[column].isna() | rows[column].isin([""])).to_numpy()
+        groups = [("empty", is_blank), ("filled", ~is_blank)]
+        for state, in_group in sorted(groups, key=lambda group: group[1].sum()):  # The smaller group first.
+            if not _MIN_ROWS <= in_group.sum() < len(rows):
+                continue
+            finding = _describe_shared_label(data, targets, in_group)
+            if finding:
+                leaks.append(Leak("label_in_absence", column, f'where "{column}" is {state}, {finding}'))
                 break
     return Check.of("blanks", leaks, _ADVICE, "no column is empty, or filled, for one label only")
 
 
-def _one_label(data: Dataset, targets: Floats, side: Mask) -> str | None:
-    """In words, the label that nearly all these rows have, if neither chance nor its being common explains that."""
-    commonest, median = pd.Series(targets[side]).mode()[0], np.median(targets)
-    groups = {f"of {data.classes[int(commonest)] if data.classes else commonest}": targets == commonest}
-    if not data.classes:
-        groups |= {"in the upper half": targets >= median, "in the lower half": targets <= median}
-    for words, is_in in groups.items():
-        count, exceptions, others = int(side.sum()), int((side & ~is_in).sum()), int((~is_in).sum())
-        is_pure = exceptions <= (1 - _GIVES_AWAY) * count * others / len(side)
-        if is_pure and stats.hypergeom.cdf(exceptions, len(side), others, count) < _BY_CHANCE:
-            return f"{count - exceptions:,} of {count:,} rows have a label {words}, against {is_in.mean():.1%} of all"
+def _describe_shared_label(data: Dataset, targets: Floats, in_group: Mask) -> str | None:
+    """Describes the label that nearly all rows of a group have, if neither chance nor its being common explains that.
+
+    For a quantity, the upper and the lower half count as labels too.
+    """
+    commonest = pd.Series(targets[in_group]).mode()[0]
+    if data.classes:
+        candidates = {f"of {data.classes[int(commonest)]}": targets == commonest}
+    else:
+        median = np.median(targets)
+        candidates = {
+            f"of {commonest}": targets == commonest,
+            "in the upper half": targets >= median,
+            "in the lower half": targets <= median,
+        }
+    size = int(in_group.sum())
+    for description, has_label in candidates.items():
+        exceptions = int((in_group & ~has_label).sum())
+        rows_without_label = int((~has_label).sum())
+        is_pure = exceptions <= (1 - _LEAK_SKILL) * size * rows_without_label / len(targets)
+        if is_pure and stats.hypergeom.cdf(exceptions, len(targets), rows_without_label, size) < _BLANKS_P_VALUE:
+            overall_share = has_label.mean()
+            return (
+                f"{size - exceptions:,} of {size:,} rows have a label {description}, against {overall_share:.1%} of all"
+            )
     return None
 
 
-def label_means(data: Dataset, kinds: dict[str, Kind]) -> Check:
+def check_target_encoding(data: Dataset, kinds: dict[str, Kind]) -> Check:
+    """Checks that no column is a target encoding that was computed from all the rows."""
+    targets = pd.Series(data.targets[data.is_labelled])
     leaks = [
-        Leak("target_encoding", name, f'each value of "{name}" is the mean label of all the rows that have it')
-        for name in _label_means(data, [name for name, kind in kinds.items() if kind == "number"])
+        Leak("target_encoding", column, f'each value of "{column}" is the mean label of all the rows that have it')
+        for column, kind in kinds.items()
+        if kind == "number" and _is_mean_label(data, column, targets)
     ]
     advice = "compute the encoding from training rows only, and leave out each row's own label"
     return Check.of("label means", leaks, advice, "no column is a mean of its own rows' labels")
 
 
-def _label_means(data: Dataset, names: list[str]) -> Iterator[str]:
-    targets = pd.Series(data.targets[data.is_labelled])
-    for name in names:
-        values = pd.Series(numbers(data.frame[name][data.is_labelled].tolist())).dropna()
-        if 2 < values.nunique() < len(values) and not values.equals(targets):
-            means = targets.groupby(values).transform("mean")
-            either = [means, 1 - means] if len(data.classes or ()) == 2 else [means]
-            if any((values - own).abs().max() <= values.std() / 1000 for own in either):
-                yield name
+def _is_mean_label(data: Dataset, column: str, targets: "pd.Series[float]") -> bool:
+    """Returns whether each value of a column is the mean target of the rows that have that value."""
+    values = pd.Series(numbers(data.frame[column][data.is_labelled].tolist())).dropna()
+    if not 2 < values.nunique() < len(values) or values.equals(targets):
+        return False
+    means = targets.groupby(values).transform("mean")
+    encodings = [means]
+    if len(data.classes or ()) == 2:  # Either class may have been counted as 1.
+        encodings.append(1 - means)
+    return any((values - encoding).abs().max() <= values.std() / 1000 for encoding in encodings)
