@@ -1,4 +1,4 @@
-"""Stands in for a person: answers the queue items on stdin, as CSV, from the made-up truth."""
+"""Stands in for an annotator: reads queue items from stdin, and prints their true labels as CSV."""
 
 import csv
 import json
@@ -6,7 +6,8 @@ import sys
 
 from traffic import traffic
 
-frauds = {chargeback["payment_id"] for chargeback in traffic()[1]}
+_, chargebacks = traffic()
+frauds = {chargeback["payment_id"] for chargeback in chargebacks}
 answers = csv.writer(sys.stdout, lineterminator="\n")
 answers.writerow(["id", "label"])
 for item in map(json.loads, sys.stdin):

@@ -1,4 +1,4 @@
-"""Made-up card payments and their chargebacks, put on two Kafka topics or, without a broker, in two files."""
+"""Writes made-up card payments and their chargebacks to two Kafka topics or, without a broker, to two files."""
 
 import argparse
 import json
@@ -11,19 +11,23 @@ import kafka
 from kafka.errors import TopicAlreadyExistsError
 
 START = 1_767_225_600  # 2026-01-01, in epoch seconds
-DAY, WEEK = 86_400, 604_800
-WEEKS, PAYMENTS_A_DAY = 20, 100
+DAY = 86_400
+WEEK = 7 * DAY
+WEEKS = 20
+PAYMENTS_A_DAY = 100
 
 
 def chance_of_fraud(features, sees_abroad=True):
-    """Production's model overlooks `abroad`, which leaves something to learn."""
+    """Returns the probability of fraud. Production's model overlooks `abroad`, which leaves something to learn."""
     abroad = features["abroad"] if sees_abroad else 0.4
     return 1 / (1 + math.exp(11 - 1.8 * math.log(features["amount"]) - 3 * abroad))
 
 
 def traffic():
-    """The payments, and a chargeback for each fraud, however far off it still is."""
-    rng, payments, chargebacks = random.Random(1), [], []
+    """Returns the payments, and a chargeback for each fraud, even one that comes after the last week."""
+    rng = random.Random(1)
+    payments = []
+    chargebacks = []
     for number in range(WEEKS * 7 * PAYMENTS_A_DAY):
         time = START + number * DAY // PAYMENTS_A_DAY
         features = {"amount": round(rng.lognormvariate(3.5, 1), 2), "abroad": rng.random() < 0.2}
@@ -36,6 +40,7 @@ def traffic():
 
 
 def send(bootstrap, topic, lines):
+    """Creates the topic if it is missing, and sends the lines to its two partitions in turn."""
     with closing(kafka.KafkaAdminClient(bootstrap_servers=bootstrap)) as admin, suppress(TopicAlreadyExistsError):
         admin.create_topics({topic: {"num_partitions": 2, "configs": {"retention.ms": "-1"}}}, wait_for_metadata=True)
     with closing(kafka.KafkaProducer(bootstrap_servers=bootstrap, linger_ms=20)) as producer:
@@ -49,7 +54,9 @@ if __name__ == "__main__":
     parser.add_argument("--weeks", nargs=2, type=int, required=True, metavar=("FIRST", "LAST"), help=f"1 to {WEEKS}")
     parser.add_argument("--bootstrap", metavar="HOST:PORT", help="the Kafka broker")
     args = parser.parse_args()
-    since, until = START + (args.weeks[0] - 1) * WEEK, START + args.weeks[1] * WEEK
+    first_week, last_week = args.weeks
+    since = START + (first_week - 1) * WEEK
+    until = START + last_week * WEEK
     for name, records in zip(("payments", "chargebacks"), traffic(), strict=True):
         lines = [json.dumps(record).encode() for record in records if since <= record["ts"] < until]
         if args.bootstrap:

@@ -7,7 +7,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
 rows = pd.read_parquet(sys.argv[1])
-train, test = rows[rows["split"] == "train"], rows[rows["split"] == "test"]
+train = rows[rows["split"] == "train"]
+test = rows[rows["split"] == "test"]
 features = ["event.features.amount", "event.features.abroad"]
 
 model = HistGradientBoostingClassifier(max_depth=2, random_state=0)
