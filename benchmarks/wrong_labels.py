@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict, train_test_split
 from xgboost import XGBClassifier
 
-from streamsample.dataset.confident import audit
+from streamsample.dataset.confident_learning import confident_joint
 from streamsample.dataset.encoding import Encoding
 from streamsample.dataset.label_audit import audit_labels
 from streamsample.dataset.table import Dataset
@@ -32,33 +32,30 @@ RULES = {
 
 
 def grades(folder):
+    """Prints how many wrong grades the audit finds, and how far dropping its suspects cuts a model's test error."""
     data = Dataset.read(folder / "student-grades.csv", "noisy_letter_grade", ignore=["letter_grade"])
-    frame, given, found = data.frame, data.targets.astype(int), []
+    frame = data.frame
+    labels = data.targets.astype(int)
     truth = np.array([data.classes.index(grade) for grade in frame.letter_grade])
-    table = np.column_stack([frame[["exam_1", "exam_2", "exam_3"]], frame.notes.factorize()[0]])
+    is_wrong = labels != truth
+    features = np.column_stack([frame[["exam_1", "exam_2", "exam_3"]], frame.notes.factorize()[0]])
+
+    def test_error(train, test):
+        return 1 - XGBClassifier().fit(features[train], labels[train]).score(features[test], truth[test])
+
+    results = []
     for seed in range(10):
         train, test = train_test_split(np.arange(len(data)), test_size=0.25, random_state=seed)
         suspects = train[audit_labels(data.with_frame(frame.iloc[train]))["suspects"]]
-        models = (XGBClassifier().fit(table[rows], given[rows]) for rows in (train, np.setdiff1d(train, suspects)))
-        before, after = (1 - model.score(table[test], truth[test]) for model in models)
-        caught, probabilities = (
-            np.sum(given[suspects] != truth[suspects]),
-            cross_val_predict(XGBClassifier(), table[train], given[train], method="predict_proba"),
-        )
-        is_same = np.array_equal(
-            audit(given[train], probabilities).joint, compute_confident_joint(given[train], probabilities)
-        )
-        found.append(
-            (
-                caught / np.sum(given[train] != truth[train]),
-                caught / len(suspects),
-                before,
-                after,
-                1 - after / before,
-                is_same,
-            )
-        )
-    recall, precision, before, after, cut, same = np.mean(found, axis=0)
+        recall = is_wrong[suspects].sum() / is_wrong[train].sum()
+        precision = is_wrong[suspects].mean()
+        before = test_error(train, test)
+        after = test_error(np.setdiff1d(train, suspects), test)
+        probabilities = cross_val_predict(XGBClassifier(), features[train], labels[train], method="predict_proba")
+        joint = confident_joint(labels[train], probabilities).counts
+        is_same_joint = np.array_equal(joint, compute_confident_joint(labels[train], probabilities))
+        results.append((recall, precision, before, after, 1 - after / before, is_same_joint))
+    recall, precision, before, after, cut, same = np.mean(results, axis=0)
     print(f"Found {recall:.1%} of the wrong labels, at {precision:.1%} precision")
     print(
         f"Test error {before:.1%} to {after:.1%}, a cut of {cut:.1%}; the joint is cleanlab's in {same:.0%} of splits"
@@ -66,10 +63,11 @@ def grades(folder):
 
 
 def spam(folder):
-    whole = Dataset.read(folder / "youtube_spam.csv", "CLASS")
-    for video in whole.frame.VIDEO.unique():
-        test = whole.frame[video == whole.frame.VIDEO]
-        unlabelled = whole.with_frame(whole.frame[video != whole.frame.VIDEO].assign(CLASS=None))
+    """Prints the accuracy on each video's comments of a model trained on the others, labelled by RULES alone."""
+    comments = Dataset.read(folder / "youtube_spam.csv", "CLASS")
+    for video in comments.frame.VIDEO.unique():
+        test = comments.frame[video == comments.frame.VIDEO]
+        unlabelled = comments.with_frame(comments.frame[video != comments.frame.VIDEO].assign(CLASS=None))
         train = label_by_functions(unlabelled, RULES).frame.dropna(subset="CLASS")
         encoding = Encoding().fit(train[["CONTENT"]])
         model = LogisticRegression(class_weight="balanced").fit(encoding.transform(train), train.CLASS.astype(int))

@@ -1,3 +1,5 @@
+"""The leakage audit finds planted leaks, and passes clean tables."""
+
 import json
 import subprocess
 import sys
@@ -8,59 +10,60 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.leakage import blamed, generated, planted, with_split
 from streamsample.cli.main import main
-from streamsample.dataset.leakage import Fit, audit_leakage, shuffles
+from streamsample.dataset.leakage import Fit, audit_leakage
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
+from support.leaky_tables import blamed, generate_table, planted_leaks, with_split
 
-FRAME = generated(0, rows=400)
+FRAME = generate_table(0, rows=400)
 NOISE = np.random.default_rng(1).normal(size=len(FRAME))
 
 
-def by_x(features, labels, is_training):
+def score_by_x(features, labels, is_training):
     return features["x"][~is_training]
 
 
-def flat(features, labels, is_training):
-    """Leaves the reruns nothing to judge, which saves their time."""
+def constant_scores(features, labels, is_training):
+    """Scores all rows alike, so that the audit skips the slow reruns."""
     return np.zeros((~is_training).sum())
 
 
-def audit(frame, train=flat, **options):
+def audit(frame, train=constant_scores, **options):
     return audit_leakage(Dataset.of(frame, "y"), train=train, **options)
 
 
-def results(found):
-    return {check.name: check.result for check in found.checks}
-
-
-@pytest.fixture(autouse=True)
-def _fewer_shuffles(monkeypatch):
-    monkeypatch.setattr(shuffles, "_MOST_SHUFFLES", 10)
+def results(report):
+    return {check.name: check.result for check in report.checks}
 
 
 @pytest.mark.parametrize(
     ("name", "seed"),  # seed 0 has classes and only scores; seed 5 has a quantity and the prepared features
-    [("imputation on all rows", 0), *((name, 5) for name in planted(5))],
+    [("imputation on all rows", 0), *((name, 5) for name in planted_leaks(5))],
 )
 def test_a_planted_leak_is_named(name, seed):
-    frame, options, leak = planted(seed)[name]
-    is_direct = not leak[0].startswith("test_")
-    assert leak in blamed(audit(frame, **options | ({"train": flat} if is_direct else {})))
+    frame, options, leak = planted_leaks(seed)[name]
+    kind, _ = leak
+    needs_reruns = kind.startswith("test_")
+    if not needs_reruns:
+        options["train"] = constant_scores
+    assert leak in blamed(audit(frame, **options))
 
 
 @pytest.mark.parametrize("classes", [0, 3])
 def test_a_strong_honest_feature_passes_with_the_default_model(classes):
-    assert audit(generated(2, 3000, classes, strength=5)[["x", "y"]], train=None).verdict == "no leak"
+    frame = generate_table(2, 3000, classes, strength=5)[["x", "y"]]
+    verdicts = [audit(frame, train=None, seed=seed).verdict for seed in range(5)]
+    assert "leak" not in verdicts
+    assert verdicts.count("no leak") >= 4  # By chance, the shuffles cannot tell in about one audit of twenty.
 
 
 def test_few_rows_cannot_show_that_there_is_no_leak():
-    assert results(audit(FRAME[:80], by_x))["shuffled scores"] == "cannot tell"
-    assert results(audit(FRAME[:12], by_x))["reruns"] == "cannot tell"
+    assert results(audit(FRAME[:80], score_by_x))["shuffled scores"] == "cannot tell"
+    assert results(audit(FRAME[:12], score_by_x))["reruns"] == "cannot tell"
 
 
-def test_absence_that_tells_part_of_one_class_is_named_but_not_absence_in_a_common_class():
+def test_blanks_in_one_class_are_a_leak_unless_that_class_is_nearly_all_rows():
     frame = FRAME.assign(note=np.where((FRAME.y == 1) & (NOISE > 0.5), None, "seen"))
     assert blamed(audit(frame)) == {("label_in_absence", "note")}
     assert blamed(audit(FRAME.assign(y=(NOISE > 2.5).astype(int)))) == set()
@@ -97,13 +100,13 @@ def test_an_export_brings_its_own_times():
     assert (leak.kind, leak.rows) == ("overlapping_windows", [7])
 
 
-def test_late_stamps_and_early_entities():
+def test_a_timestamp_after_the_prediction_and_a_row_before_its_entity_are_named():
     epochs = (pd.to_datetime(FRAME["at"]) - pd.Timestamp(0)).dt.total_seconds()
     frame = FRAME.assign(seen=epochs - 60, edited=epochs + 60 * (FRAME.index == 5), opened=None)
     rows = frame.index[frame.shop == frame.shop[0]]
     frame.loc[rows[-1], "opened"] = frame["at"][rows[1]]
-    found = audit(frame, time="at", entity="shop", first_known="opened")
-    assert [(leak.column, leak.rows) for leak in found.leaks] == [("edited", [5]), ("shop", [0])]
+    report = audit(frame, time="at", entity="shop", first_known="opened")
+    assert [(leak.column, leak.rows) for leak in report.leaks] == [("edited", [5]), ("shop", [0])]
 
 
 def test_shuffles_catch_what_is_looked_up_by_row_number():
@@ -114,9 +117,9 @@ def test_shuffles_catch_what_is_looked_up_by_row_number():
     assert blamed(audit(FRAME, train)) == {(kind, "looked_up") for kind in kinds}
 
 
-def test_steady_importances_alone_are_no_proof():
-    found = audit(FRAME, lambda *given: Fit(by_x(*given), importances={"x": 0.9, "shop": 0.1}))
-    assert (found.leaks, results(found)["shuffled importances"]) == ([], "cannot tell")
+def test_repeating_importances_alone_are_not_a_leak():
+    report = audit(FRAME, lambda *args: Fit(score_by_x(*args), importances={"x": 0.9, "shop": 0.1}))
+    assert (report.leaks, results(report)["shuffled importances"]) == ([], "cannot tell")
 
 
 def test_a_noisy_function_is_compared_with_its_own_noise():
@@ -139,8 +142,8 @@ def test_a_noisy_function_is_compared_with_its_own_noise():
         (FRAME.assign(split="dev"), {}, "choices: train, validation, test"),
         (FRAME.assign(split="train"), {}, "needs labelled rows in train, and in"),
         (FRAME, {"train": lambda features, labels, is_training: labels}, "should score the test rows"),
-        (FRAME, {"train": lambda *given: by_x(*given) * np.nan}, "not a number"),
-        (FRAME, {"train": lambda *given: 1 / 0}, "failed: ZeroDivisionError"),
+        (FRAME, {"train": lambda *args: score_by_x(*args) * np.nan}, "not a number"),
+        (FRAME, {"train": lambda *args: 1 / 0}, "failed: ZeroDivisionError"),
     ],
 )
 def test_bad_input_is_refused(frame, options, message):
@@ -150,7 +153,7 @@ def test_bad_input_is_refused(frame, options, message):
 
 def test_the_command_exits_with_1_only_on_a_leak(tmp_path, capsys):
     FRAME[["x", "shop", "y"]].assign(z=FRAME.y).to_csv(tmp_path / "t.csv", index=False)
-    command = ["audit", "leakage", str(tmp_path / "t.csv"), "--label", "y", "--train", f"{__name__}:by_x"]
+    command = ["audit", "leakage", str(tmp_path / "t.csv"), "--label", "y", "--train", f"{__name__}:score_by_x"]
     assert main([*command, "--json"]) == 1
     printed = json.loads(capsys.readouterr().out)
     assert (printed["verdict"], [leak["column"] for leak in printed["leaks"]]) == ("leak", ["z"])
@@ -160,28 +163,28 @@ def test_the_command_exits_with_1_only_on_a_leak(tmp_path, capsys):
     assert main([*command, "--time", "shop"]) == 2
 
 
-def gives_up(features, labels, is_training):
+def calls_exit(features, labels, is_training):
     sys.exit(1)
 
 
 def test_every_failure_exits_with_2(tmp_path, capsys, monkeypatch):
     FRAME[["x", "y"]].to_csv(tmp_path / "t.csv", index=False)
     command = ["audit", "leakage", str(tmp_path / "t.csv"), "--label", "y"]
-    assert main([*command, "--train", f"{__name__}:gives_up"]) == 2
-    assert "gives_up called exit(1)" in capsys.readouterr().err
+    assert main([*command, "--train", f"{__name__}:calls_exit"]) == 2
+    assert "calls_exit called exit(1)" in capsys.readouterr().err
 
     monkeypatch.setattr("streamsample.dataset.leakage.audit_leakage", lambda *_: 1 / 0)
     assert main(command) == 2
     assert "a fault in streamsample" in capsys.readouterr().err
 
     script = "import sys; sys.modules['pandas'] = None; from streamsample.cli.main import main; sys.exit(main())"
-    done = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True, check=False)
-    assert (done.returncode, 'extra "dataset"' in done.stderr) == (2, True)
+    process = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True, check=False)
+    assert (process.returncode, 'extra "dataset"' in process.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(("value", "spelled"), [("Total", '"Total"'), ([1], "[1]")])
 def test_a_value_that_is_no_time_is_named_with_its_row(value, spelled):
-    rows = [{"at": at, "y": n % 2} for n, at in enumerate(["2024-03-01", None, "2024-03-02", value])]
+    rows = [{"at": time, "y": row % 2} for row, time in enumerate(["2024-03-01", None, "2024-03-02", value])]
     with pytest.raises(InputError) as raised:
         audit_leakage(Dataset.of(rows, "y"), time="at")
     assert str(raised.value).startswith(f"row 3 (from 0): at = {spelled} is not a time")
