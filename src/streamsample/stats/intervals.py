@@ -2,10 +2,11 @@
 
 A share's interval is Korn and Graubard's (1998): an exact binomial one, at the sample size that the share's variance
 implies. That variance is too small whenever a rare, heavy row has not been drawn. So, as in Fay and Feuer (1997), each
-bound supposes one more row against it, of a weight that is large among the rows that could have been so. With equal
-weights this is Clopper and Pearson's interval.
+bound supposes one extra row against it, of a weight that is large among the rows that could have counted against it.
+With equal weights this is Clopper and Pearson's interval.
 """
 
+from collections.abc import Callable
 from typing import Any, TypedDict
 
 import numpy as np
@@ -13,117 +14,171 @@ from scipy import special
 
 from streamsample.core.values import Floats, Mask, finite
 
-_TAIL = 0.025
-_LARGE = 1.5  # a large weight is sum(w^2.5) / sum(w^1.5): lower powers covered too seldom, higher ones too widely
-# The columns of Sums.
-ROWS, WEIGHT, _SQUARES, _LOW_POWER, _HIGH_POWER, UNKNOWN, _UNKNOWN_SQUARES = range(7)
+_TAIL = 0.025  # the probability beyond each bound
+# A large weight is sum(w^2.5) / sum(w^1.5). Lower powers covered the truth too seldom, and higher ones were too wide.
+_LARGE_WEIGHT_POWER = 1.5
 
-Sums = Floats  # all that an interval needs to know of a set of rows. Sets add and subtract
+# The sufficient statistics of a set of rows, in the columns below. They add and subtract as the sets do.
+Sums = Floats
+ROWS = 0  # the number of rows
+WEIGHT = 1  # sum(w)
+_SQUARES = 2  # sum(w^2)
+_LOW_POWER = 3  # sum(w^1.5)
+_HIGH_POWER = 4  # sum(w^2.5)
+UNLABELLED = 5  # sum(w) over the rows that have no label
+_UNLABELLED_SQUARES = 6  # sum(w^2) over the same
 
 
 class Estimate(TypedDict):
-    """None where undefined."""
+    """A figure and its 95% interval. A part that is undefined or infinite is None."""
 
     estimate: float | None
     low: float | None
     high: float | None
 
 
+def undefined() -> Estimate:
+    return Estimate(estimate=None, low=None, high=None)
+
+
 def estimate(value: Any, low: Any, high: Any) -> Estimate:
+    """Returns the estimate, with its interval widened if need be to hold the value. A NaN value is undefined."""
     if np.isnan(value):
-        return Estimate(estimate=None, low=None, high=None)
+        return undefined()
     return Estimate(estimate=float(value), low=finite(np.minimum(low, value)), high=finite(np.maximum(high, value)))
 
 
-def sums(weights: Floats, is_unknown: Mask, is_erratic: bool = False) -> Sums:
-    """One set per row. An unknown row is in the sample, but has no label.
+def transformed(figure: Estimate, increasing_function: Callable[[float], float]) -> Estimate:
+    """Applies an increasing function to an estimate and to both of its bounds."""
 
-    Weights that the online model had a say in are erratic: any set may have missed a heavy row, whatever its own weigh.
+    def apply(value: float | None) -> float | None:
+        return None if value is None else increasing_function(value)
+
+    return Estimate(estimate=apply(figure["estimate"]), low=apply(figure["low"]), high=apply(figure["high"]))
+
+
+def row_sums(weights: Floats, is_unlabelled: Mask, has_model_weights: bool = False) -> Sums:
+    """Returns the Sums of each row alone. An unlabelled row is in the sample, but has no label.
+
+    `has_model_weights` says that the online model influenced the weights. Then any subset may have missed a heavy row,
+    however light its own rows are, so every subset gets the large weight of the whole sample.
     """
-    usual = np.full_like(weights, large_weight(weights)) if is_erratic and len(weights) else weights
-    known = [np.ones(len(weights)), weights, weights**2, usual**_LARGE, usual ** (_LARGE + 1)]
-    return np.column_stack([*known, weights * is_unknown, weights**2 * is_unknown])
+    supposed_weights = weights
+    if has_model_weights and len(weights):
+        supposed_weights = np.full_like(weights, large_weight(weights))
+    unlabelled_weights = np.where(is_unlabelled, weights, 0)
+    return np.column_stack(
+        [
+            np.ones(len(weights)),
+            weights,
+            weights**2,
+            supposed_weights**_LARGE_WEIGHT_POWER,
+            supposed_weights ** (_LARGE_WEIGHT_POWER + 1),
+            unlabelled_weights,
+            unlabelled_weights**2,
+        ]
+    )
 
 
 def shares(hits: Sums, misses: Sums, could_hit: Sums, could_miss: Sums) -> list[Estimate]:
-    """For each set, the hits' share of the weight of hits and misses.
+    """Returns the weighted share hits / (hits + misses), for each row of the arguments.
 
-    `could_hit` are all the rows that the right label would make a hit. Those that have none count against each bound.
+    `could_hit` are all the rows that would be hits if they had the right label, and `could_miss` likewise. The
+    unlabelled ones among them count as misses for the lower bound, and as hits for the upper.
 
-    >>> rows = sums(np.ones(10), np.zeros(10, bool))
+    >>> rows = row_sums(np.ones(10), np.zeros(10, bool))
     >>> [round(x, 3) for x in shares(rows[:7].sum(0), rows[7:].sum(0), rows.sum(0), rows.sum(0))[0].values()]
     [0.7, 0.348, 0.933]
     """
-    hits, misses, could_hit, could_miss = np.broadcast_arrays(
-        *map(np.atleast_2d, (hits, misses, could_hit, could_miss))
-    )
+    tables = map(np.atleast_2d, (hits, misses, could_hit, could_miss))
+    hits, misses, could_hit, could_miss = np.broadcast_arrays(*tables)
+    labelled = hits + misses
     with np.errstate(divide="ignore", invalid="ignore"):
-        value = np.where(hits[:, ROWS] + misses[:, ROWS] > 0, hits[:, WEIGHT] / (hits + misses)[:, WEIGHT], np.nan)
-        low, high = _least_share(hits, misses, could_miss), 1 - _least_share(misses, hits, could_hit)
-    return list(map(estimate, value.clip(0, 1), low, high))
+        values = np.where(labelled[:, ROWS] > 0, hits[:, WEIGHT] / labelled[:, WEIGHT], np.nan)
+        lows = _lower_bound_of_share(hits, misses, could_miss)
+        highs = 1 - _lower_bound_of_share(misses, hits, could_hit)
+    return list(map(estimate, values.clip(0, 1), lows, highs))
 
 
-def _least_share(hits: Sums, misses: Sums, could_miss: Sums) -> Floats:
-    total = hits[:, WEIGHT] + misses[:, WEIGHT] + could_miss[:, UNKNOWN]
-    share, missed_squares = hits[:, WEIGHT] / total, misses[:, _SQUARES] + could_miss[:, _UNKNOWN_SQUARES]
+def _lower_bound_of_share(hits: Sums, misses: Sums, could_miss: Sums) -> Floats:
+    total = hits[:, WEIGHT] + misses[:, WEIGHT] + could_miss[:, UNLABELLED]
+    share = hits[:, WEIGHT] / total
+    missed_squares = misses[:, _SQUARES] + could_miss[:, _UNLABELLED_SQUARES]
     variance = (hits[:, _SQUARES] * (1 - share) ** 2 + missed_squares * share**2) / total**2
-    large = np.where(could_miss[:, ROWS] > 0, could_miss[:, _HIGH_POWER] / could_miss[:, _LOW_POWER], 0)
-    # Where no row at all could have missed, a small sample may still have passed them by.
-    large = np.fmax(large, np.where(could_miss[:, ROWS] > 0, 0, hits[:, _HIGH_POWER] / hits[:, _LOW_POWER]))
-    return lower_bound(share, variance, large / total)
+    # If no sampled row could have missed, a small sample may still have passed such rows by. The hits stand in.
+    extra_weight = np.where(
+        could_miss[:, ROWS] > 0,
+        could_miss[:, _HIGH_POWER] / could_miss[:, _LOW_POWER],
+        hits[:, _HIGH_POWER] / hits[:, _LOW_POWER],
+    )
+    return lower_bound(share, variance, np.fmax(extra_weight, 0) / total)
 
 
-def lower_bound(share: Any, variance: Any, one_more: Any) -> Floats:
-    """`one_more` is the supposed row's weight, as a share of the sample's."""
+def lower_bound(share: Any, variance: Any, extra_row: Any) -> Floats:
+    """Returns the lower bound of a share, supposing one extra row that is a miss.
+
+    `extra_row` is that row's weight, as a share of the sample's.
+    """
     with np.errstate(divide="ignore", invalid="ignore"):
-        diluted = share / (1 + one_more)
-        widened = (variance + one_more * (share - diluted) ** 2 + (one_more * diluted) ** 2) / (1 + one_more) ** 2
-        size = diluted * (1 - diluted) / widened
-        return np.where(share > 1e-12, special.betaincinv(diluted * size, (1 - diluted) * size, _TAIL), 0.0)
+        new_share = share / (1 + extra_row)
+        squared_errors = variance + extra_row * (share - new_share) ** 2 + (extra_row * new_share) ** 2
+        new_variance = squared_errors / (1 + extra_row) ** 2
+        effective_size = new_share * (1 - new_share) / new_variance
+        bound = special.betaincinv(new_share * effective_size, (1 - new_share) * effective_size, _TAIL)
+        return np.where(share > 1e-12, bound, 0.0)
 
 
 def large_weight(weights: Floats) -> float:
-    return float((weights ** (_LARGE + 1)).sum() / (weights**_LARGE).sum())
+    """Returns the weight to suppose for a row that was not drawn: a mean that leans towards the heaviest."""
+    return float((weights ** (_LARGE_WEIGHT_POWER + 1)).sum() / (weights**_LARGE_WEIGHT_POWER).sum())
 
 
-def controlled_share(hits: Floats, weights: Floats, control: Floats) -> Estimate:
-    """`hits` are 1, 0 or NaN for unknown. `control` foretells them, and is known to average 0 over the traffic."""
-    if not (known := ~np.isnan(hits)).any():
-        return estimate(np.nan, np.nan, np.nan)
+def share_with_control_variate(hits: Floats, weights: Floats, control: Floats) -> Estimate:
+    """Returns the weighted share of hits, with a control variate to narrow its interval.
 
-    def least(values: Floats, foretold: Floats) -> Floats:
-        share, variance = moments(np.nan_to_num(values) - foretold, weights)
-        return lower_bound(min(1, share), variance, large_weight(weights) / weights.sum())
+    `hits` are 1, 0, or NaN for an unlabelled row. `control` predicts them, and is known to average 0 over the traffic.
+    """
+    is_labelled = ~np.isnan(hits)
+    if not is_labelled.any():
+        return undefined()
+    extra_row = large_weight(weights) / weights.sum()
 
-    value, _ = moments((hits - control)[known], weights[known])
-    return estimate(np.clip(value, 0, 1), least(hits, control), 1 - least(1 - hits, -control))
+    def lower_bound_of(outcomes: Floats, their_control: Floats) -> Floats:
+        # An unlabelled row counts as 0, and so against the bound.
+        share, variance = _mean_and_variance(np.nan_to_num(outcomes) - their_control, weights)
+        return lower_bound(min(1, share), variance, extra_row)
+
+    value, _ = _mean_and_variance((hits - control)[is_labelled], weights[is_labelled])
+    low = lower_bound_of(hits, control)
+    high = 1 - lower_bound_of(1 - hits, -control)
+    return estimate(np.clip(value, 0, 1), low, high)
 
 
-def moments(values: Floats, weights: Floats) -> tuple[float, float]:
-    """The weighted mean, and its variance."""
-    parts = weights / weights.sum()
-    mean = parts @ values
-    return float(mean), float(((parts * (values - mean)) ** 2).sum())
-
-
-def mean_size(sizes: Floats, weights: Floats) -> Estimate:
-    """The mean of values that are 0 or more and may have a long tail, with a gamma interval."""
-    if not len(sizes):
-        return estimate(np.nan, np.nan, np.nan)
-    if len(sizes) == 1 or not sizes.any():  # nothing shows how large they can be
-        return estimate(sizes.mean(), 0, np.inf)
-    scale, count = sizes.max(), len(sizes)
-    mean, variance = moments(sizes / scale, weights)
-    variance *= count / (count - 1) * (special.stdtrit(count - 1, _TAIL) / special.ndtri(_TAIL)) ** 2
-    one_more = large_weight(weights * sizes / scale) / weights.sum()
-
-    def quantile(centre: float, spread: float, level: float) -> float:
-        return float(special.gammaincinv(centre**2 / spread, level)) * spread / centre if spread else centre
-
-    low, high = quantile(mean, variance, _TAIL), quantile(mean + one_more, variance + one_more**2, 1 - _TAIL)
+def long_tailed_mean(values: Floats, weights: Floats) -> Estimate:
+    """Returns the weighted mean of values that are 0 or more, with a gamma interval that allows for a long tail."""
+    count = len(values)
+    if not count:
+        return undefined()
+    if count == 1 or not values.any():  # nothing shows how large the values can be
+        return estimate(values.mean(), 0, np.inf)
+    scale = values.max()  # values are scaled to 1 or less, so that their powers cannot overflow
+    mean, variance = _mean_and_variance(values / scale, weights)
+    students_correction = (special.stdtrit(count - 1, _TAIL) / special.ndtri(_TAIL)) ** 2
+    variance *= count / (count - 1) * students_correction
+    extra_row = large_weight(weights * values / scale) / weights.sum()
+    low = _gamma_quantile(mean, variance, _TAIL)
+    high = _gamma_quantile(mean + extra_row, variance + extra_row**2, 1 - _TAIL)
     return estimate(mean * scale, low * scale, high * scale)
 
 
-def mapped(figure: Estimate, rising: Any) -> Estimate:
-    value, low, high = (None if x is None else rising(x) for x in (figure["estimate"], figure["low"], figure["high"]))
-    return Estimate(estimate=value, low=low, high=high)
+def _mean_and_variance(values: Floats, weights: Floats) -> tuple[float, float]:
+    """Returns the weighted mean, and the variance of that mean."""
+    normalised = weights / weights.sum()
+    mean = normalised @ values
+    return float(mean), float(((normalised * (values - mean)) ** 2).sum())
+
+
+def _gamma_quantile(mean: float, variance: float, level: float) -> float:
+    if not variance:
+        return mean
+    return float(special.gammaincinv(mean**2 / variance, level)) * variance / mean

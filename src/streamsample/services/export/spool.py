@@ -1,4 +1,4 @@
-"""Sorts more rows than memory holds. They wait in a temporary file, and SQLite sorts their places in it."""
+"""Sorts more rows than memory holds. The rows wait in a temporary file, and SQLite sorts their offsets in it."""
 
 import errno
 import os
@@ -19,45 +19,55 @@ _BUFFER_BYTES = 2**20
 
 
 class Spool:
-    """Iterating gives the rows in the order of their keys, as often as wanted."""
+    """Stores (key, row) pairs on disk. Iterating gives the rows in the order of their keys, as often as wanted."""
 
-    def __init__(self, keyed: Iterable[tuple[str, LabelledRow]]) -> None:
-        self._database, self._file = sqlite3.connect(""), TemporaryFile(buffering=_BUFFER_BYTES)  # noqa: SIM115
-        with _room():
-            self._database.executescript("PRAGMA journal_mode = OFF; CREATE TABLE places (key TEXT, size, start)")
-            self._database.executemany("INSERT INTO places VALUES (?, ?, ?)", self._stored(keyed))
+    def __init__(self, keyed_rows: Iterable[tuple[str, LabelledRow]]) -> None:
+        self._database = sqlite3.connect("")  # the empty name opens a temporary database on disk
+        self._file = TemporaryFile(buffering=_BUFFER_BYTES)  # noqa: SIM115
+        with _explaining_a_full_disk():
+            self._database.executescript("PRAGMA journal_mode = OFF; CREATE TABLE offsets (key TEXT, size, start)")
+            self._database.executemany("INSERT INTO offsets VALUES (?, ?, ?)", self._write(keyed_rows))
 
-    def _stored(self, keyed: Iterable[tuple[str, LabelledRow]]) -> Iterator[tuple[str, int, int]]:
-        encode, start = msgspec.json.Encoder().encode, 0
-        for key, row in keyed:
-            yield key, (size := self._file.write(encode(row))), start
+    def _write(self, keyed_rows: Iterable[tuple[str, LabelledRow]]) -> Iterator[tuple[str, int, int]]:
+        """Appends each row to the file, and yields its key, its size and where it starts."""
+        encode = msgspec.json.Encoder().encode
+        start = 0
+        for key, row in keyed_rows:
+            size = self._file.write(encode(row))
+            yield key, size, start
             start += size
         self._file.flush()
 
     def count(self) -> int:
-        return int(self._database.execute("SELECT count(*) FROM places").fetchone()[0])
+        return int(self._database.execute("SELECT count(*) FROM offsets").fetchone()[0])
 
     def __iter__(self) -> Iterator[LabelledRow]:
-        return self._from(0)
+        return self._read_from(0)
 
-    def __getitem__(self, place: int) -> LabelledRow:
-        return next(self._from(place))
+    def __getitem__(self, index: int) -> LabelledRow:
+        """Returns one row. Each call sorts all the offsets, so it suits only a few look-ups."""
+        return next(self._read_from(index))
 
-    def _from(self, first: int) -> Iterator[LabelledRow]:
-        with _room():
-            places, file = self._database.execute("SELECT size, start FROM places ORDER BY key"), self._file.fileno()
-        return (_decode(os.pread(file, size, start)) for size, start in islice(places, first, None))
+    def _read_from(self, first_index: int) -> Iterator[LabelledRow]:
+        with _explaining_a_full_disk():
+            offsets = self._database.execute("SELECT size, start FROM offsets ORDER BY key")
+        descriptor = self._file.fileno()
+        return (_decode(os.pread(descriptor, size, start)) for size, start in islice(offsets, first_index, None))
+
+    def close(self) -> None:
+        """Deletes the temporary files."""
+        self._database.close()
+        self._file.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._database.close()
-        self._file.close()
+        self.close()
 
 
 @contextmanager
-def _room() -> Iterator[None]:
+def _explaining_a_full_disk() -> Iterator[None]:
     try:
         yield
     except (sqlite3.OperationalError, OSError) as error:

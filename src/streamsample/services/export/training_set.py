@@ -1,4 +1,4 @@
-"""`export`: one row per event in time order, in bounded memory, and a record of how it was made."""
+"""Makes the rows of `export`, one per event in time order and in bounded memory, and a record of how it did so."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,19 +30,27 @@ from streamsample.services.results import without
 from streamsample.services.session import Session
 from streamsample.store import stages
 
-_STEP = 500
+_PAGE_ROWS = 500
+_QUEUE = "queue"  # as a source: the rounds' picks, whether a person or a natural label answered them
+
+# The states of an event's join window.
+_OPEN = "open"
+_UNCOVERED = "uncovered"  # some of its labels may be missing
+_COMPLETE = "complete"
 
 
 @dataclass(frozen=True, slots=True)
 class Filters:
-    source: str | None = None  # "queue" is the rounds' picks, whether a person or a natural label answered them
-    with_functions: bool = False
-    as_of: int | None = None
+    """The options of an export. Times are in microseconds."""
+
+    source: str | None = None  # a source of labels, or "queue"
+    with_functions: bool = False  # whether labelling functions label the events that nothing else did
+    as_of: int | None = None  # export what was known at this time
     since: int | None = None
     until: int | None = None
-    drop_suspects: bool = False
-    split: Sequence[float] = ()
-    entity: str | None = None
+    drop_suspects: bool = False  # whether to leave out the labels that an audit finds suspect
+    split: Sequence[float] = ()  # the shares of train and test, or of train, validation and test
+    entity: str | None = None  # an event field, each of whose values stays in one split
 
     def __post_init__(self) -> None:
         if self.entity and not self.split:
@@ -50,127 +58,52 @@ class Filters:
 
 
 class Export(AbstractContextManager["Export"]):
-    """Iterate as often as wanted. `counts` are whole after a pass."""
+    """The training set of the task `name`.
+
+    Making one selects the rows and sorts them on disk. Iterating splits and weighs them, and may be done as often as
+    wanted. `counts` and `manifest` are complete after a full pass.
+    """
 
     def __init__(self, session: Session, name: str, filters: Filters | None = None) -> None:
-        self._session, self._name, self._filters = session, name, filters or Filters()
-        task = session.config.task(name)
-        self._rules = Rules(task, task.feedback) if task.feedback else None
-        self._windows = self._counted_windows()
-        self._outside_splits: Counter[str] = Counter()
-        self._spool = Spool((row.time + row.id, row) for row in self._splittable(self._chosen()))
-        self._suspects = set[str]()
+        self._session = session
+        self._name = name
+        self._filters = filters or Filters()
+        self._task = session.config.task(name)
+        self._rules = Rules(self._task, self._task.feedback) if self._task.feedback else None
+        self._windows = self._read_windows()  # before the rows, so that no closed window can lack its row
+        self._left_out_for_window: Counter[str] = Counter()
+        self._suspects: set[str] = set()
         self.counts: dict[str, Counter[str]] = {}
-        if self._filters.drop_suspects:  # by the training rows alone, so that no later label has a say
-            training = (row for row in self if row.split in (UNSET, TRAIN))
-            self._suspects = set(audit_rows(session.config, name, training)["suspects"])
 
-    def _counted_windows(self) -> Windows | None:
-        """None if every natural label counts, whatever became of its window."""
-        rules, filters, session = self._rules, self._filters, self._session
-        if rules is None or not rules.needs_whole_windows or filters.source in (ANSWER, FUNCTION, "queue"):
-            return None
-        history = CoverageHistory(self._name, session.store.generation(stages.task(self._name)))
-        for entry in decoded(session.output.read("journal"), JournalEntry):
-            history.add(entry)
-        found = windows(session, self._name, history)
-        return Windows(found.covered, min(found.closed_until, (filters.as_of or FOREVER) - rules.window))
-
-    def _window_faults(self, rows: Sequence[LabelledRow]) -> list[str]:
-        """For each row's window, "open", "uncovered" or nothing."""
-        if self._windows is None:
-            return [""] * len(rows)
-        moments = times.from_iso_column([row.time for row in rows])
-        conditions = [self._windows.are_open(moments), ~self._windows.are_covered(moments)]
-        return list(np.select(conditions, ["open", "uncovered"], "").tolist())
-
-    def _splittable(self, rows: Iterator[LabelledRow]) -> Iterator[LabelledRow]:
-        """Splits leave out the windows that have a row only if their label has come, which favours that label."""
-        if not self._filters.split:
-            yield from rows
-        for page in pages(rows, _STEP):
-            for row, fault in zip(page, self._window_faults(page), strict=True):
-                if fault == "open" or (fault and row.source == FEEDBACK):
-                    self._outside_splits[f"{fault}_window"] += 1
-                else:
-                    yield row
+        rows = self._select_rows()
+        if self._filters.split:
+            rows = self._without_incomplete_windows(rows)
+        self._spool = Spool((row.time + row.id, row) for row in rows)
+        if self._filters.drop_suspects:
+            # Only the training rows are audited, so that no later label has a say in which are dropped.
+            training_rows = (row for row in self if row.split in (UNSET, TRAIN))
+            self._suspects = set(audit_rows(session.config, name, training_rows)["suspects"])
 
     def __exit__(self, *raised: object) -> None:
-        self._spool.__exit__()
-
-    def _chosen(self) -> Iterator[LabelledRow]:
-        filters = self._filters
-        sources = [FEEDBACK, ANSWER, *[FUNCTION] * filters.with_functions]
-        if filters.source not in (None, "queue"):
-            sources = [filters.source]
-        rows: Iterable[LabelledRow] = Latest(self._session, self._name, sources, filters.as_of)
-        if filters.source == "queue":
-            rows = self._picked(rows)
-        since, until = (None if time is None else times.iso(time) for time in (filters.since, filters.until))
-        return (row for row in rows if not (since and row.time < since) and not (until and row.time >= until))
-
-    def _picked(self, rows: Iterable[LabelledRow]) -> list[LabelledRow]:
-        """The rows of the rounds' picks, each with its weight."""
-        annotation_history = AnnotationHistory(self._name, self._session.config.tasks[self._name])
-        annotation_history.add(decoded(self._session.output.read("journal"), JournalEntry))
-        if self._filters.as_of is not None:
-            annotation_history.forget_votes_after(times.iso(self._filters.as_of))
-        chances = {pick.id: pick.item.probability for picks in annotation_history.rounds.values() for pick in picks}
-        picked = [row for row in rows if row.id in chances and row.state != DEFAULTED]
-        natural = {row.id: row.label for row in picked if row.source == FEEDBACK and row.label is not None}
-        weights = annotation_history.weights(natural)
-        return [replace(row, probability=chances[row.id], sample_weight=weights.get(row.id)) for row in picked]
+        self._spool.close()
 
     def __iter__(self) -> Iterator[LabelledRow]:
         self.counts = {key: Counter() for key in ("label", "source", "state", "split", "window", "left_out")}
-        for page in pages(self._split() if self._filters.split else self._spool, _STEP):
+        all_rows = self._split_rows() if self._filters.split else self._spool
+        for page in pages(all_rows, _PAGE_ROWS):
             rows = [row for row in page if row.id not in self._suspects]
             self.counts["left_out"]["suspect"] += len(page) - len(rows)
-            self._weigh_and_count(rows)
+            self._weigh(rows)
+            self._count(rows)
             yield from without(self._session.config.events.drop, rows)
 
-    def _weigh_and_count(self, rows: list[LabelledRow]) -> None:
-        for row, fault in zip(rows, self._window_faults(rows), strict=True):
-            if fault and row.source == FEEDBACK:
-                self.counts["window"][fault] += 1
-                row.sample_weight = None
-            elif row.sample_weight is UNSET:
-                row.sample_weight = 1 / row.probability if row.probability else None
-        has_classes = self._session.config.tasks[self._name].classes
-        labels = texts([row.label if has_classes else "number" for row in rows])
-        self.counts["label"].update(filter(None, labels))
-        for key in ("source", "state", "split"):
-            self.counts[key].update(filter(None, map(attrgetter(key), rows)))
-
-    def _split(self) -> Iterator[LabelledRow]:
-        rules, entity, left_out = self._rules, self._filters.entity, self.counts["left_out"]
-        count = self._spool.count()
-        left_out.update(self._outside_splits)
-        splitter = Splitter(
-            self._filters.split, count, lambda at: times.from_iso(self._spool[at].time), rules.window if rules else 0
-        )
-        has_entity = False
-        for row in self._spool:
-            time, own = times.from_iso(row.time), entity and text(fields.lookup(loads(row.event), entity))
-            has_entity |= bool(own)
-            if not (side := splitter.side(time, own or None)):
-                continue
-            # A label that came after the next split began was not there to train on.
-            end = splitter.end(time) if row.source == FEEDBACK and row.revision else None
-            if known := row if end is None else as_of(row, int(end) - 1, rules):
-                known.split = side
-                yield known
-            else:
-                left_out[IN_GAP] += 1
-        left_out.update({fate: count for fate, count in splitter.counts.items() if fate not in splitter.names})
-        if entity and count and not has_entity:
-            raise InputError(f'no event has a value for "{entity}"; is that its name?')
-        splitter.refuse_empty()
-
     def manifest(self) -> dict[str, Any]:
-        """It names no server, and so has no secret."""
-        config, filters = self._session.config, asdict(self._filters)
-        filters |= {key: times.iso(filters[key]) for key in ("as_of", "since", "until") if filters[key] is not None}
+        """Returns a record of how the export was made. It names no server, and so holds no secret."""
+        config = self._session.config
+        filters = asdict(self._filters)
+        for key in ("as_of", "since", "until"):
+            if filters[key] is not None:
+                filters[key] = times.iso(filters[key])
         return {
             "streamsample": version("streamsample"),
             "made": times.iso(self._session.clock()),
@@ -179,9 +112,120 @@ class Export(AbstractContextManager["Export"]):
                 "name": config.name,
                 "seed": config.seed,
                 "events": config.events.model_dump(mode="json", exclude_defaults=True),
-                "task": config.tasks[self._name].model_dump(mode="json", exclude_defaults=True),
+                "task": self._task.model_dump(mode="json", exclude_defaults=True),
             },
             "filters": filters,
             "rows": self.counts["source"].total(),
-            "counts": {key: dict(+counts) for key, counts in self.counts.items()},
+            "counts": {key: dict(+counts) for key, counts in self.counts.items()},  # `+` drops the zeros
         }
+
+    def _read_journal(self) -> Iterator[JournalEntry]:
+        return decoded(self._session.output.read("journal"), JournalEntry)
+
+    def _read_windows(self) -> Windows | None:
+        """Returns the join's covered and closed windows, or None if a row counts whatever became of its window."""
+        rules = self._rules
+        if rules is None or not rules.needs_whole_windows or self._filters.source in (ANSWER, FUNCTION, _QUEUE):
+            return None
+        history = CoverageHistory(self._name, self._session.store.generation(stages.task(self._name)))
+        for entry in self._read_journal():
+            history.add(entry)
+        current = windows(self._session, self._name, history)
+        closed_by_then = (self._filters.as_of or FOREVER) - rules.window
+        return Windows(current.covered, min(current.closed_until, closed_by_then))
+
+    def _window_states(self, rows: Sequence[LabelledRow]) -> list[str]:
+        """Returns _OPEN, _UNCOVERED or _COMPLETE for each row."""
+        if self._windows is None:
+            return [_COMPLETE] * len(rows)
+        event_times = times.from_iso_column([row.time for row in rows])
+        is_open = self._windows.are_open(event_times)
+        is_uncovered = ~self._windows.are_covered(event_times)
+        return list(np.select([is_open, is_uncovered], [_OPEN, _UNCOVERED], _COMPLETE).tolist())
+
+    def _select_rows(self) -> Iterator[LabelledRow]:
+        """Returns the row that stands for each event, from the wanted sources and between the wanted times."""
+        filters = self._filters
+        rows: Iterable[LabelledRow] = Latest(self._session, self._name, self._sources(), filters.as_of)
+        if filters.source == _QUEUE:
+            rows = self._weighted_picks(rows)
+        since = None if filters.since is None else times.iso(filters.since)
+        until = None if filters.until is None else times.iso(filters.until)
+        return (row for row in rows if (since is None or row.time >= since) and (until is None or row.time < until))
+
+    def _sources(self) -> list[str]:
+        source = self._filters.source
+        if source is not None and source != _QUEUE:
+            return [source]
+        if self._filters.with_functions:
+            return [FEEDBACK, ANSWER, FUNCTION]
+        return [FEEDBACK, ANSWER]
+
+    def _weighted_picks(self, rows: Iterable[LabelledRow]) -> list[LabelledRow]:
+        """Returns only the rows that the queue's rounds picked, each with its probability and weight as a pick."""
+        history = AnnotationHistory(self._name, self._task)
+        history.add(self._read_journal())
+        if self._filters.as_of is not None:
+            history.forget_votes_after(times.iso(self._filters.as_of))
+        probabilities = {pick.id: pick.item.probability for picks in history.rounds.values() for pick in picks}
+        picked = [row for row in rows if row.id in probabilities and row.state != DEFAULTED]
+        natural_labels = {row.id: row.label for row in picked if row.source == FEEDBACK and row.label is not None}
+        weights = history.weights(natural_labels)
+        return [replace(row, probability=probabilities[row.id], sample_weight=weights.get(row.id)) for row in picked]
+
+    def _without_incomplete_windows(self, rows: Iterator[LabelledRow]) -> Iterator[LabelledRow]:
+        """Leaves out, and counts, the rows of open windows and the natural labels of uncovered ones.
+
+        Such an event has a row only if its label has come, so these rows would skew a split towards that label.
+        """
+        for page in pages(rows, _PAGE_ROWS):
+            for row, state in zip(page, self._window_states(page), strict=True):
+                if state == _OPEN or (state == _UNCOVERED and row.source == FEEDBACK):
+                    self._left_out_for_window[f"{state}_window"] += 1
+                else:
+                    yield row
+
+    def _split_rows(self) -> Iterator[LabelledRow]:
+        """Yields the rows that belong to a split, each with its `split` set, and counts those that are left out."""
+        entity_field = self._filters.entity
+        left_out = self.counts["left_out"]
+        left_out.update(self._left_out_for_window)
+        row_count = self._spool.count()
+        gap = self._rules.window if self._rules else 0
+        splitter = Splitter(self._filters.split, row_count, lambda index: times.from_iso(self._spool[index].time), gap)
+        has_seen_entity = False
+        for row in self._spool:
+            time = times.from_iso(row.time)
+            entity = text(fields.lookup(loads(row.event), entity_field)) if entity_field else None
+            if entity:
+                has_seen_entity = True
+            split = splitter.side(time, entity or None)
+            if not split:
+                continue
+            # A label that came after the next split began was not there to train on.
+            split_end = splitter.end(time) if row.source == FEEDBACK and row.revision else None
+            known_row = row if split_end is None else as_of(row, int(split_end) - 1, self._rules)
+            if known_row is None:
+                left_out[IN_GAP] += 1
+            else:
+                known_row.split = split
+                yield known_row
+        left_out.update({reason: count for reason, count in splitter.counts.items() if reason not in splitter.names})
+        if entity_field and row_count and not has_seen_entity:
+            raise InputError(f'no event has a value for "{entity_field}"; is that its name?')
+        splitter.refuse_empty()
+
+    def _weigh(self, rows: list[LabelledRow]) -> None:
+        """Sets each row's `sample_weight`. A natural label gets none if its window is open or uncovered."""
+        for row, state in zip(rows, self._window_states(rows), strict=True):
+            if state != _COMPLETE and row.source == FEEDBACK:
+                self.counts["window"][state] += 1
+                row.sample_weight = None
+            elif row.sample_weight is UNSET:
+                row.sample_weight = 1 / row.probability if row.probability else None
+
+    def _count(self, rows: list[LabelledRow]) -> None:
+        labels = texts([row.label for row in rows]) if self._task.classes else ["number"] * len(rows)
+        self.counts["label"].update(filter(None, labels))
+        for key in ("source", "state", "split"):
+            self.counts[key].update(filter(None, map(attrgetter(key), rows)))

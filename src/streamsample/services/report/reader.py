@@ -1,4 +1,4 @@
-"""Follows the output for one task, reading only what is new each time."""
+"""Follows the journal and the labelled rows of one task, reading only what is new each time."""
 
 from streamsample.core import times
 from streamsample.core.fields import overlaps_any
@@ -10,7 +10,7 @@ from streamsample.labelling.history import AnnotationHistory
 from streamsample.labelling.journal import JournalEntry
 from streamsample.labelling.rounds import Schedule
 from streamsample.services.coverage import CoverageHistory, Windows, windows
-from streamsample.services.report.outcomes import Outcomes
+from streamsample.services.report.natural_labels import MAX_ROWS, NaturalLabels
 from streamsample.services.results import flush
 from streamsample.services.session import Session
 from streamsample.stats.evidence import EvidenceBuilder
@@ -18,67 +18,88 @@ from streamsample.store import stages
 from streamsample.store.queues import QueueStore
 from streamsample.transport.base import Bookmark
 
-_STEP = 2000
+_PAGE_ROWS = 2000
 
 
 class ReportReader:
-    def __init__(self, session: Session, name: str, by: str | None = None) -> None:
-        self.session, self.name, self.by = session, name, by
+    """What a task's reports are made from, as of the last `catch_up`.
+
+    `name` is the task's, and `by` is the event field to group by. Past `max_rows` defaults, or as many other natural
+    labels, a random share of them stands for the rest.
+    """
+
+    def __init__(self, session: Session, name: str, by: str | None = None, max_rows: int = MAX_ROWS) -> None:
+        self.session = session
+        self.name = name
+        self.by = by
         self.task = session.config.task(name)
         if by and overlaps_any(by, session.config.events.drop):
             raise InputError(f'by = "{by}" would show a field that events.drop removes')
         self.has_times = not session.config.events.is_row_ordered()
-        self.columns = EvidenceBuilder(self.task, by)
-        self._start(0)
+        self.builder = EvidenceBuilder(self.task, by)
+        self._max_rows = max_rows
+        self._start_over(generation=0)
 
-    def _start(self, generation: int) -> None:
+    def _start_over(self, generation: int) -> None:
+        """Forgets all that has been read. A task's generation goes up each time that it is reset."""
         self._generation = generation
-        self.annotation_history, self.outcomes = AnnotationHistory(self.name, self.task), Outcomes(self.columns)
+        self.annotation_history = AnnotationHistory(self.name, self.task)
+        self.natural_labels = NaturalLabels(self.builder, self._max_rows)
         self.windows = Windows([], NEVER)
         self.coverage = CoverageHistory(self.name, generation)
-        self._journal, self._labelled = Bookmark(), Bookmark()
-        self._observed: dict[str, LabelledRow] = {}  # of the picks, and of events that may yet be picked
+        self._journal_bookmark = Bookmark()
+        self._labelled_bookmark = Bookmark()
+        # By id, the naturally labelled rows of the queue's picks, and of the events that it may yet pick.
+        self._rows_of_picks: dict[str, LabelledRow] = {}
 
     def catch_up(self) -> None:
-        if (generation := self.session.store.generation(stages.task(self.name))) != self._generation:
-            self._start(generation)
+        """Reads what has been written since the last call, or everything if the task has been reset meanwhile."""
+        generation = self.session.store.generation(stages.task(self.name))
+        if generation != self._generation:
+            self._start_over(generation)
         try:
             self._read_journal()
             if self.task.feedback and FEEDBACK not in self.task.exclude:
+                # The windows are read first, so that none that counts as closed can lack its row.
                 self.windows = windows(self.session, self.name, self.coverage)
                 flush(self.session)
                 self._read_feedback()
         except BaseException:
-            self._start(generation)  # the bookmarks may be past rows that were not taken in
+            self._start_over(generation)  # the bookmarks may be past rows that were not taken in
             raise
 
-    def natural_labels(self) -> dict[str, Label]:
-        return {item_id: row.label for item_id, row in self._observed.items() if row.label is not None}
+    def natural_labels_of_picks(self) -> dict[str, Label]:
+        """Returns, by id, the natural labels of the events that the queue has picked or may yet pick."""
+        return {item_id: row.label for item_id, row in self._rows_of_picks.items() if row.label is not None}
 
     def _read_journal(self) -> None:
-        for entry in decoded(self.session.output.read("journal", self._journal), JournalEntry):
+        for entry in decoded(self.session.output.read("journal", self._journal_bookmark), JournalEntry):
             self.annotation_history.add([entry])
             self.coverage.add(entry)
 
     def _read_feedback(self) -> None:
-        self._observed = {row.id: row for row in self._of_possible_picks(list(self._observed.values()))}
-        rows = (
+        still_needed = self._of_possible_picks(list(self._rows_of_picks.values()))
+        self._rows_of_picks = {row.id: row for row in still_needed}
+        new_rows = (
             row
-            for row in decoded(self.session.output.read("labelled", self._labelled), LabelledRow)
-            if (row.task, row.source, row.generation or 0) == (self.name, FEEDBACK, self._generation)
+            for row in decoded(self.session.output.read("labelled", self._labelled_bookmark), LabelledRow)
+            if row.task == self.name and row.source == FEEDBACK and (row.generation or 0) == self._generation
         )
-        for step in pages(rows, _STEP):
-            self.outcomes.add(step)
-            for row in self._of_possible_picks([row for row in step if row.state != DEFAULTED]):
-                keep_latest(self._observed, row.id, row)
+        for page in pages(new_rows, _PAGE_ROWS):
+            self.natural_labels.add(page)
+            for row in self._of_possible_picks([row for row in page if row.state != DEFAULTED]):
+                keep_latest(self._rows_of_picks, row.id, row)
 
     def _of_possible_picks(self, rows: list[LabelledRow]) -> list[LabelledRow]:
-        """The rows of events that a round has picked, or may still pick."""
-        if not (settings := self.task.queue):
+        """Returns the rows whose events a round has picked, or may still pick."""
+        queue = self.task.queue
+        if not queue:
             return []
-        picked, rounds = self.annotation_history.picked, self.annotation_history.rounds
-        recent = times.iso(Schedule.of(settings).late_before(max(rounds))) if rounds and self.has_times else ""
-        older = {row.id for row in rows if row.time < recent and row.id not in picked}
-        # A late event may be a candidate all the same, and then its label has closed it.
-        older -= QueueStore(self.session.store, self.name, settings).are_closed(older)
-        return [row for row in rows if row.id not in older]
+        history = self.annotation_history
+        if not history.rounds or not self.has_times:
+            return rows
+        late_before = times.iso(Schedule.of(queue).late_before(max(history.rounds)))
+        too_old = {row.id for row in rows if row.time < late_before and row.id not in history.picked}
+        # An old event that came late may be a candidate all the same. If so, its label has closed it in the queue.
+        too_old -= QueueStore(self.session.store, self.name, queue).are_closed(too_old)
+        return [row for row in rows if row.id not in too_old]

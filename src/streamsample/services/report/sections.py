@@ -1,4 +1,4 @@
-"""`report`: production's quality by people's answers and by natural labels, as docs/report.md describes it."""
+"""Makes the report of production's quality, with one section for people's answers and one for natural labels."""
 
 import math
 
@@ -9,73 +9,100 @@ from streamsample.joining import rules
 from streamsample.joining.rules import Rules
 from streamsample.labelling.votes import about_annotators
 from streamsample.services.report.reader import ReportReader
-from streamsample.services.report.rounds import basis_of_rounds
+from streamsample.services.report.rounds import sample_of_rounds
 from streamsample.services.results import labels_complete_until
-from streamsample.stats.breakdown import Basis, Question, between, breakdown
-from streamsample.stats.delays import about_window, cut_off
-from streamsample.stats.evidence import Timeline
+from streamsample.stats.breakdown import LabelledSample, Question, breakdown
+from streamsample.stats.delays import cut_off_share, window_figures
+from streamsample.stats.evidence import Evidence, between
 from streamsample.stats.quality import Figures
+from streamsample.stats.traffic import TrafficCounts
 from streamsample.store import stages, time_series
 from streamsample.store.checkpoints import Checkpoint
 
 
-def report(case: ReportReader, question: Question) -> Figures:
-    if not case.has_times and (question.since, question.until, question.every) != (None,) * 3:
+def report(reader: ReportReader, question: Question) -> Figures:
+    """Brings the reader up to date, and returns what `streamsample report --json` prints."""
+    task = reader.task
+    needs_times = any(option is not None for option in (question.since, question.until, question.every))
+    if needs_times and not reader.has_times:
         raise InputError("the events have no times to cut them by; set events.time")
-    if not case.task.queue and not case.task.feedback:
-        raise InputError(f'the task "{case.name}" gets no labels to report on; give it feedback or a queue')
-    case.catch_up()
-    task, votes = case.task, [answer.votes for answer in case.annotation_history.answers.values()]
-    found = {
-        "task": case.name,
-        "by": case.by,
+    if not task.queue and not task.feedback:
+        raise InputError(f'the task "{reader.name}" gets no labels to report on; give it feedback or a queue')
+    reader.catch_up()
+    votes = [answer.votes for answer in reader.annotation_history.answers.values()]
+    figures = {
+        "task": reader.name,
+        "by": reader.by,
         "has_predictions": bool(task.production_fields()),
         "wanted_precision": question.precision,
-        "answers": task.queue and _answers_section(case, question),
-        "feedback": task.feedback and _feedback_section(case, question, task.feedback),
-        "annotators": task.queue and about_annotators(task, votes),
+        "answers": _answers_section(reader, question) if task.queue else None,
+        "feedback": _feedback_section(reader, question, task.feedback) if task.feedback else None,
+        "annotators": about_annotators(task, votes) if task.queue else None,
     }
-    if case.by and list(case.columns.groups)[1:] == [None]:
-        raise InputError(f'no labelled event has a value for "{case.by}"; is that its name?')
-    return found
+    if reader.builder.has_seen_only_missing_values():
+        raise InputError(f'no labelled event has a value for "{reader.by}"; is that its name?')
+    return figures
 
 
-def _answers_section(case: ReportReader, question: Question) -> Figures:
-    counts = case.session.store.counts(stages.queue(case.name))
-    timeline = _timeline(case, counts["scored"] + counts["filtered"] + counts["too_late"])
-    basis = basis_of_rounds(case.columns, case.annotation_history, case.natural_labels(), timeline)
-    return breakdown(basis, question, case.has_times)
+def _answers_section(reader: ReportReader, question: Question) -> Figures:
+    """Returns the figures from the queue's picks, as far as people have worked through them."""
+    counts = reader.session.store.counts(stages.queue(reader.name))
+    traffic = _traffic(reader, counts["scored"] + counts["filtered"] + counts["too_late"])
+    sample = sample_of_rounds(reader.builder, reader.annotation_history, reader.natural_labels_of_picks(), traffic)
+    return breakdown(sample, question, reader.has_times)
 
 
-def _feedback_section(case: ReportReader, question: Question, feedback: Feedback) -> Figures:
-    join, store, task = Rules(case.task, feedback), case.session.store, case.task
+def _feedback_section(reader: ReportReader, question: Question, feedback: Feedback) -> Figures:
+    """Returns the figures from natural labels and defaults, and those on what the join's window misses."""
+    join = Rules(reader.task, feedback)
     if question.window and question.window > join.window + join.late:
-        reach = times.span(join.window + join.late)
-        raise InputError(f"no label later than window + late = {reach} is seen, so a longer window cannot be judged")
-    rows, is_default = case.outcomes.standing()
-    states = store.counts(stages.join_events(case.name))
-    clock = labels_complete_until(case.session, case.name, int(rows["time"][is_default].max(initial=watermarks.NEVER)))
-    default = task.classes.index(join.default) if task.classes and join.default is not None else join.default
-    is_covered, is_open = case.windows.are_covered(rows["time"]), case.windows.are_open(rows["time"])
-    arrived = between(rows[is_covered & (rows["label"] != default)], *question.span)
-    window = about_window(arrived, join.window, join.late, clock, question.window)
-    is_counted = is_covered & ~is_open if join.needs_whole_windows else ~is_open
-    timeline = _timeline(case, states.total() - states[rules.REPEAT] - states[rules.CONFLICT])
-    is_in_states = rows["time"] >= timeline.complete_since
-    window["cut_off"] = cut_off(states, rows[is_in_states & ~is_counted & ~is_default], join.window)
+        longest = times.span(join.window + join.late)
+        raise InputError(f"no label later than window + late = {longest} is seen, so a longer window cannot be judged")
+    rows, is_default = reader.natural_labels.latest()
+    state_counts = reader.session.store.counts(stages.join_events(reader.name))
+    traffic = _traffic(reader, state_counts.total() - state_counts[rules.REPEAT] - state_counts[rules.CONFLICT])
+    is_covered = reader.windows.are_covered(rows["time"])
+    is_open = reader.windows.are_open(rows["time"])
+
+    # Where a label depends on its whole window, an open or uncovered window favours the labels that come early.
+    is_counted = ~is_open
+    counted_rows = rows
     left_out = {"open": 0, "uncovered": 0}
     if join.needs_whole_windows:
+        is_counted &= is_covered
+        counted_rows = rows[is_counted]
         left_out["open"] = len(between(rows[is_open], *question.span))
         left_out["uncovered"] = len(between(rows[~is_open & ~is_covered], *question.span))
-        rows = rows[is_counted]
-    found = breakdown(Basis(case.columns, rows, timeline), question, case.has_times)
-    return found | {"left_out": left_out, "window": window}
+
+    newest_default = int(rows["time"][is_default].max(initial=watermarks.NEVER))
+    window = _window_section(reader, question, join, rows[is_covered], newest_default)
+    is_in_state_counts = rows["time"] >= traffic.complete_since
+    window["cut_off"] = cut_off_share(state_counts, rows[is_in_state_counts & ~is_counted & ~is_default], join.window)
+
+    figures = breakdown(LabelledSample(reader.builder, counted_rows, traffic), question, reader.has_times)
+    return figures | {"left_out": left_out, "window": window}
 
 
-def _timeline(case: ReportReader, total: int) -> Timeline:
-    """All of the pipeline's events, of which the task has been given `total`."""
-    checkpoint = Checkpoint(stages.EVENTS, case.session.store.home)
+def _window_section(
+    reader: ReportReader, question: Question, join: Rules, covered_rows: Evidence, newest_default: int
+) -> Figures:
+    """Returns the figures on the delays of the labels that differ from the default."""
+    encoded_default = join.default
+    if reader.task.classes and join.default is not None:
+        encoded_default = reader.task.classes.index(join.default)
+    rows = between(covered_rows[covered_rows["label"] != encoded_default], *question.span)
+    watermark = labels_complete_until(reader.session, reader.name, newest_default)
+    return window_figures(rows, join.window, join.late, watermark, question.window)
+
+
+def _traffic(reader: ReportReader, total: int) -> TrafficCounts:
+    """Returns the counts of all the pipeline's events over time. The task has been given `total` of them."""
+    checkpoint = Checkpoint(stages.EVENTS, reader.session.store.home)
     positions = checkpoint.read().values()
-    span = watermarks.earliest(positions) or watermarks.NEVER, watermarks.newest(positions)
-    complete_since = watermarks.complete_since(positions) if case.coverage.was_rebuilt else -math.inf
-    return Timeline(time_series.hours(checkpoint), time_series.minutes(checkpoint), span, total, complete_since)
+    first_time = watermarks.earliest(positions) or watermarks.NEVER
+    last_time = watermarks.newest(positions)
+    # A rebuild counts only the events that the source still had.
+    complete_since = watermarks.complete_since(positions) if reader.coverage.was_rebuilt else -math.inf
+    hours = time_series.hours(checkpoint)
+    minutes = time_series.minutes(checkpoint)
+    return TrafficCounts(hours, minutes, (first_time, last_time), total, complete_since)
