@@ -2,7 +2,7 @@
 
 
 def snapshot(store):
-    """A function that takes Redis back to this moment, as a failover to a replica that lags does."""
+    """Returns a function that takes the store back to this moment, as a failover to a lagging replica does."""
     client = store.client
 
     def keys():

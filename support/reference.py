@@ -1,4 +1,4 @@
-"""What the pipeline should give, worked out the plain way from the documented rules. Shares no code with it."""
+"""What the pipeline should give, worked out the plain way from the documented rules. It shares no code with it."""
 
 import math
 from collections import defaultdict
@@ -7,6 +7,7 @@ from xxhash import xxh3_64_intdigest
 
 
 def uniform(seed, purpose, event_id):
+    """Returns an event's random number in (0, 1): its id's salted hash, mixed by SplitMix64's finaliser."""
     salt = xxh3_64_intdigest(f"{seed}/{purpose}".encode())
     bits = xxh3_64_intdigest(str(event_id).encode()) ^ salt
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
@@ -15,52 +16,78 @@ def uniform(seed, purpose, event_id):
 
 
 def priority_sample(seed, name, events, size, weight=lambda event: 1.0, group=lambda event: None):
-    """{(group, id): probability}, by priorities u / weight as in the paper, with no logarithms."""
-    groups = defaultdict(dict)
+    """Returns {(group, id): inclusion probability}, by the priorities u / weight, with no logarithms."""
+    groups = defaultdict(dict)  # {group: {id: (priority, weight)}}
     for event in events:
-        priority = uniform(seed, f"sample/{name}", event["id"]) / weight(event)
-        rivals = groups[group(event)]
-        rivals[str(event["id"])] = min((priority, weight(event)), rivals.get(str(event["id"]), (math.inf, 0)))
+        event_id = str(event["id"])
+        priority = uniform(seed, f"sample/{name}", event_id) / weight(event)
+        candidates = groups[group(event)]
+        candidates[event_id] = min((priority, weight(event)), candidates.get(event_id, (math.inf, 0)))
     sample = {}
-    for key, rivals in groups.items():
-        ranked = sorted(rivals.items(), key=lambda rival: rival[1])
-        threshold = ranked[size][1][0] if len(ranked) > size else math.inf
-        sample |= {(key, event_id): min(1, own * threshold) for event_id, (_, own) in ranked[:size]}
+    for key, candidates in groups.items():
+        ranked_ids = sorted(candidates, key=candidates.get)
+        threshold = math.inf
+        if len(ranked_ids) > size:
+            threshold, _ = candidates[ranked_ids[size]]
+        for event_id in ranked_ids[:size]:
+            _, event_weight = candidates[event_id]
+            sample[key, event_id] = min(1, event_weight * threshold)
     return sample
 
 
 def batch_join(events, labels, window, default=None, combine="first", late=None, clock=None, since=None, shared=False):
-    """{id: (state, label, revision)} from events (id, key, time) and labels (key, time, value), in seconds.
+    """Returns {id: (state, label, revision)} from events (id, key, time) and labels (key, time, value), in seconds.
 
-    `shared` says that the key is not the event's own id. No label may be a stray.
+    `clock` is the labels' watermark, by default the last label's time. Labels are complete from `since`, by default
+    the first label's time. `shared` says that the key is not the event's own id. No label's time may be an outlier.
     """
 
-    def early(label_time):
+    def allowed_lead(label_time):
+        """Returns how long before its event a label may be stamped."""
         if shared:
             return min(window / 10, 60)
-        return 36 * 3600 if label_time % 86_400 == 0 else min(max(window, 3600), 86_400)
+        is_bare_date = label_time % 86_400 == 0
+        return 36 * 3600 if is_bare_date else min(max(window, 3600), 86_400)
 
-    late = window if late is None else late
     label_times = [time for _, time, _ in labels]
-    clock = max(label_times, default=-math.inf) if clock is None else clock
+    late = window if late is None else late
+    watermark = max(label_times, default=-math.inf) if clock is None else clock
     since = min(label_times, default=math.inf) if since is None else since
-    by_key = defaultdict(set)
+    grace = window / 10
+    labels_by_key = defaultdict(set)
     for key, time, value in labels:
-        by_key[key].add((time, value))
+        labels_by_key[key].add((time, value))
+
     outcomes = {}
-    for event_id, key, time in events:
-        own = sorted(label for label in by_key[key] if time - early(label[0]) <= label[0] <= time + window + late)
-        in_window = [value for at, value in own if at <= time + window]
-        values = in_window or [value for _, value in own]
-        if own:
-            label = {"first": own[0][1], "last": own[-1][1], "max": max(values), "sum": math.fsum(values)}[combine]
-            outcomes[event_id] = ("observed" if in_window else "late", label, len(own))
-        elif default is not None and since <= time <= clock - window - window / 10:
+    for event_id, key, event_time in events:
+        matched = sorted(
+            (time, value)
+            for time, value in labels_by_key[key]
+            if event_time - allowed_lead(time) <= time <= event_time + window + late
+        )
+        if matched:
+            all_values = [value for _, value in matched]
+            in_window = [value for time, value in matched if time <= event_time + window]
+            counted = in_window or all_values
+            combined = {"first": all_values[0], "last": all_values[-1], "max": max(counted), "sum": math.fsum(counted)}
+            outcomes[event_id] = ("observed" if in_window else "late", combined[combine], len(matched))
+        elif default is not None and since <= event_time <= watermark - window - grace:
             outcomes[event_id] = ("defaulted", default, 0)
     return outcomes
 
 
 def with_shared_keys(found, expected):
-    """Both, without revisions. Labels that change nothing are counted there only once their event is let go."""
-    assert all(min(1, expected[key][2]) <= found[key][2] <= expected[key][2] for key in found.keys() & expected.keys())
-    return ({key: outcome[:2] for key, outcome in outcomes.items()} for outcomes in (found, expected))
+    """Checks the revisions of a join on a shared key, and returns both sets of outcomes without them.
+
+    In such a join, a label that changes nothing is counted only once its event is released. So a revision may fall
+    short of the expected one.
+    """
+    for event_id in found.keys() & expected.keys():
+        _, _, revision = found[event_id]
+        _, _, expected_revision = expected[event_id]
+        assert min(1, expected_revision) <= revision <= expected_revision
+    return _without_revisions(found), _without_revisions(expected)
+
+
+def _without_revisions(outcomes):
+    return {event_id: (state, label) for event_id, (state, label, _) in outcomes.items()}

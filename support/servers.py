@@ -20,6 +20,8 @@ from filelock import FileLock
 
 from streamsample.store.binary import server_binary
 
+CLUSTER_SLOTS = 16_384
+CLUSTER_PRIMARIES = 3
 POM = Path(__file__).with_name("kafka-pom.xml")
 BROKER_SETTINGS = {
     "group.initial.rebalance.delay.ms": 0,
@@ -35,7 +37,7 @@ BROKER_SETTINGS = {
 
 
 class UnavailableError(Exception):
-    pass
+    """A program that a test needs is not installed."""
 
 
 @cache
@@ -49,7 +51,10 @@ _PORTS = iter(random.SystemRandom().sample(range(12_000, 32_000, 2), 5000))
 
 
 def free_port():
-    """With the next one free too. Below the ports of outgoing connections, which could take one between restarts."""
+    """Returns a free loopback port whose successor is free too.
+
+    It is below the range for outgoing connections, one of which could take it while its server restarts.
+    """
     for port in _PORTS:
         with (
             suppress(OSError),
@@ -61,6 +66,7 @@ def free_port():
 
 
 def wait_for(condition, seconds=60, what="a condition"):
+    """Calls `condition` until it returns something true, and returns that."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:
@@ -70,7 +76,10 @@ def wait_for(condition, seconds=60, what="a condition"):
 
 
 class LocalServer:
-    """A process on loopback with its files in a temporary folder. It can be killed and started again."""
+    """A process on loopback with its files in a temporary folder. It can be killed and started again.
+
+    A subclass has `command()`, which returns the arguments to run, and `answers()`, which tells whether it is ready.
+    """
 
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="streamsample-test-"))
@@ -107,9 +116,12 @@ class LocalServer:
 
 
 class LocalRedis(LocalServer):
+    """One Redis server. `options` are added to its command line."""
+
     def __init__(self, *options):
         super().__init__()
-        self.options, self.url = options, f"redis://127.0.0.1:{self.port}"
+        self.options = options
+        self.url = f"redis://127.0.0.1:{self.port}"
 
     def command(self):
         return [server_binary(), "--port", str(self.port), "--bind", "127.0.0.1", "--save", "", *self.options]
@@ -126,10 +138,13 @@ class LocalRedis(LocalServer):
 
 
 class LocalKafka(LocalServer):
+    """One Kafka broker in KRaft mode. `settings(server)` returns properties to add or to override."""
+
     def __init__(self, settings=lambda server: {}):
         self.java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{kafka_jars()}/*"]
         super().__init__()
-        self.bootstrap, controller = f"127.0.0.1:{self.port}", f"127.0.0.1:{free_port()}"
+        self.bootstrap = f"127.0.0.1:{self.port}"
+        controller = f"127.0.0.1:{free_port()}"
         self.settings = BROKER_SETTINGS | {
             "process.roles": "broker,controller",
             "node.id": 1,
@@ -141,11 +156,12 @@ class LocalKafka(LocalServer):
         self.settings |= settings(self)
 
     def command(self):
+        """Writes the properties and formats the storage, unless an earlier start has, and returns the arguments."""
         properties = self.folder / "server.properties"
         properties.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
         storage = ["kafka.tools.StorageTool", "format", "-g", "-t", "c3RyZWFtc2FtcGxlLXRlcw", "-c", properties]
         subprocess.run([*self.java, *storage], check=True, capture_output=True)
-        (self.folder / "log").write_text("")
+        (self.folder / "log").write_text("")  # so that `answers` does not see an earlier start
         return [*self.java, "kafka.Kafka", properties]
 
     def answers(self):
@@ -157,36 +173,41 @@ class LocalCluster(ExitStack):
 
     def __init__(self, *options, replicas=False):
         super().__init__()
-        self.options, self.count = options, 6 if replicas else 3
+        self.options = options
+        self.count = 2 * CLUSTER_PRIMARIES if replicas else CLUSTER_PRIMARIES
 
     def __enter__(self):
-        buses = [free_port() for _ in range(self.count)]
+        bus_ports = [free_port() for _ in range(self.count)]
         settings = ("--cluster-enabled", "yes", "--cluster-node-timeout", "4000", "--repl-diskless-sync-delay", "0")
         self.nodes = [
-            self.enter_context(LocalRedis(*settings, "--cluster-port", str(bus), *self.options)) for bus in buses
+            self.enter_context(LocalRedis(*settings, "--cluster-port", str(port), *self.options)) for port in bus_ports
         ]
         clients = [node.client() for node in self.nodes]
+        primaries = clients[:CLUSTER_PRIMARIES]
+        replicas = clients[CLUSTER_PRIMARIES:]
+        for number, primary in enumerate(primaries):
+            first_slot = CLUSTER_SLOTS * number // CLUSTER_PRIMARIES
+            last_slot = CLUSTER_SLOTS * (number + 1) // CLUSTER_PRIMARIES - 1
+            primary.execute_command("CLUSTER", "ADDSLOTSRANGE", first_slot, last_slot)
         for number, client in enumerate(clients):
-            if number < 3:
-                client.execute_command("CLUSTER", "ADDSLOTSRANGE", 16384 * number // 3, 16384 * (number + 1) // 3 - 1)
-            for other, bus in zip(self.nodes[:number], buses, strict=False):
-                client.execute_command("CLUSTER", "MEET", "127.0.0.1", other.port, bus)
+            for earlier_node, bus_port in zip(self.nodes[:number], bus_ports, strict=False):
+                client.execute_command("CLUSTER", "MEET", "127.0.0.1", earlier_node.port, bus_port)
+        wait_for(lambda: all(map(self._knows_every_node, clients)), what="the cluster")
 
-        def is_whole(client):
-            info = client.execute_command("CLUSTER", "INFO")
-            is_met = b"handshake" not in client.execute_command("CLUSTER", "NODES")
-            return is_met and b"cluster_state:ok" in info and b"cluster_known_nodes:%d" % self.count in info
-
-        wait_for(lambda: all(map(is_whole, clients)), what="the cluster")
-        for primary, replica in zip(clients, clients[3:], strict=False):
+        for primary, replica in zip(primaries, replicas, strict=False):
             replica.execute_command("CLUSTER", "REPLICATE", primary.execute_command("CLUSTER", "MYID"))
-        wait_for(lambda: all(replica.info().get("master_link_status") == "up" for replica in clients[3:]))
+        wait_for(lambda: all(replica.info().get("master_link_status") == "up" for replica in replicas))
         self.url = self.nodes[0].url
         return self
 
+    def _knows_every_node(self, client):
+        info = client.execute_command("CLUSTER", "INFO")
+        has_met_all = b"handshake" not in client.execute_command("CLUSTER", "NODES")
+        return has_met_all and b"cluster_state:ok" in info and b"cluster_known_nodes:%d" % self.count in info
+
 
 class Proxy(socketserver.ThreadingTCPServer):
-    """One loopback address for whichever port is the `target` when a connection is made."""
+    """A TCP proxy on loopback. Each connection goes to whichever port is the `target` when it is made."""
 
     daemon_threads = True
 
@@ -203,11 +224,17 @@ class Proxy(socketserver.ThreadingTCPServer):
     def finish_request(self, request, client_address):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.target)) as upstream:
             peers = {request: upstream, upstream: request}
-            while data := (ready := select.select(list(peers), [], [])[0][0]).recv(2**16):
-                peers[ready].sendall(data)
+            while True:
+                readable, _, _ = select.select(list(peers), [], [])
+                sender = readable[0]
+                data = sender.recv(2**16)
+                if not data:
+                    return
+                peers[sender].sendall(data)
 
 
 def kafka_jars():
+    """Returns the folder of Kafka's jars, which Maven fetches the first time."""
     cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     jars = cache_home / "streamsample" / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
     if not shutil.which("java") or not (shutil.which("mvn") or (jars / "complete").exists()):
@@ -226,7 +253,7 @@ def kafka_jars():
 
 @contextmanager
 def kafka_server():
-    """Yields the bootstrap address."""
+    """Runs a Kafka broker, and yields its bootstrap address."""
     if docker_runs():
         from testcontainers.kafka import KafkaContainer
 
@@ -242,7 +269,7 @@ def kafka_server():
 
 @contextmanager
 def redis_server():
-    """Yields the URL."""
+    """Runs a Redis server, and yields its URL."""
     if docker_runs():
         from testcontainers.redis import RedisContainer
 

@@ -10,22 +10,24 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import urllib3
 import yaml
 
 from streamsample.worker.metrics import METRICS
 from support.servers import free_port, wait_for
-from tests.e2e.test_monitoring import get
 
 ROOT = Path(__file__).parents[2]
-DEPLOY, BIN = ROOT / "deploy", Path(sys.executable).parent
+DEPLOY = ROOT / "deploy"
+BIN = Path(sys.executable).parent
 ALERTS = yaml.safe_load((DEPLOY / "alerts.yml").read_text())["groups"][0]["rules"]
 
 
 def tool(name, *args, **options):
-    found = shutil.which(name, path=f"{BIN}:{os.environ['PATH']}")
-    if not found and not os.environ.get("CI"):
+    """Runs a program that must succeed, and returns what it printed. Outside CI, a missing one skips the test."""
+    program = shutil.which(name, path=f"{BIN}:{os.environ['PATH']}")
+    if not program and not os.environ.get("CI"):
         pytest.skip(f"no {name}: .ci/run shows how to install it")
-    done = subprocess.run([found, *args], capture_output=True, text=True, check=False, **options)
+    done = subprocess.run([program, *args], capture_output=True, text=True, check=False, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -45,8 +47,22 @@ def test_the_manifests_fit_kubernetes_schemas(tmp_path):
     assert tool("kubernetes-validate", "--strict", tmp_path / "all.yaml").count("passed for resource") == 3
 
 
+def promtool_case(alert, metric, labels, values, should_fire):
+    """Returns a promtool test of whether an alert is firing after 50 minutes of one series."""
+    series = [
+        {"series": f'streamsample_{metric}{{pipeline="p",{labels}}}', "values": values.strip()},
+        {"series": 'streamsample_redis_limit_bytes{pipeline="p"}', "values": "100x60"},
+    ]
+    check = {
+        "expr": f'count(ALERTS{{alertname="{alert}",alertstate="firing"}}) or vector(0)',
+        "eval_time": "50m",
+        "exp_samples": [{"labels": "{}", "value": int(should_fire)}],
+    }
+    return {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
+
+
 def test_each_alert_fires_on_its_trouble_and_not_without(tmp_path):
-    troubles = {
+    troubles = {  # by alert: the metric, its labels, its values in trouble, and its values in health
         "StreamsampleGone": ("worker_ready", "", "1 1 stale", "1x60"),
         "StreamsampleNotReady": ("worker_ready", "", "0x60", "1x60"),
         "StreamsampleFallingBehind": ("lag_records", "", "0+50000x60", "9000000-50000x60"),
@@ -57,14 +73,10 @@ def test_each_alert_fires_on_its_trouble_and_not_without(tmp_path):
     }
     tests = []
     for alert in (rule["alert"] for rule in ALERTS):
-        metric, labels, *series = troubles[alert]
+        metric, labels, troubled_values, healthy_values = troubles[alert]
         assert metric in METRICS
-        for values, fires in zip(series, (1, 0), strict=True):
-            inputs = [{"series": f'streamsample_{metric}{{pipeline="p",{labels}}}', "values": values.strip()}]
-            inputs.append({"series": 'streamsample_redis_limit_bytes{pipeline="p"}', "values": "100x60"})
-            firing = f'count(ALERTS{{alertname="{alert}",alertstate="firing"}}) or vector(0)'
-            check = {"expr": firing, "eval_time": "50m", "exp_samples": [{"labels": "{}", "value": fires}]}
-            tests.append({"interval": "1m", "input_series": inputs, "promql_expr_test": [check]})
+        tests.append(promtool_case(alert, metric, labels, troubled_values, should_fire=True))
+        tests.append(promtool_case(alert, metric, labels, healthy_values, should_fire=False))
     (tmp_path / "tests.yml").write_text(yaml.safe_dump({"rule_files": [str(DEPLOY / "alerts.yml")], "tests": tests}))
     assert "SUCCESS" in tool("promtool", "test", "rules", tmp_path / "tests.yml")
 
@@ -76,9 +88,14 @@ def test_alerts_and_metrics_are_documented():
 
 
 def test_the_compose_files_commands_work_on_local_servers(topics, redis_url):
-    services, port = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"], free_port()
-    places = {"KAFKA__BOOTSTRAP": topics.bootstrap, "REDIS__URL": redis_url, "MONITORING__LISTEN": f"127.0.0.1:{port}"}
-    options = {"cwd": DEPLOY, "env": os.environ | {f"STREAMSAMPLE_{key}": value for key, value in places.items()}}
+    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+    port = free_port()
+    addresses = {
+        "STREAMSAMPLE_KAFKA__BOOTSTRAP": topics.bootstrap,
+        "STREAMSAMPLE_REDIS__URL": redis_url,
+        "STREAMSAMPLE_MONITORING__LISTEN": f"127.0.0.1:{port}",
+    }
+    options = {"cwd": DEPLOY, "env": os.environ | addresses}
 
     def command(service):
         return [BIN / services[service]["entrypoint"][0], *services[service]["command"]]
@@ -96,6 +113,8 @@ def test_the_compose_files_commands_work_on_local_servers(topics, redis_url):
         pod = yaml.safe_load((DEPLOY / "kubernetes/deployment.yaml").read_text())["spec"]["template"]["spec"]
         for probe in ("livenessProbe", "readinessProbe"):
             path = pod["containers"][0][probe]["httpGet"]["path"]
-            assert [get(own, path)[0] for own in (port, port + 1)] == [200, 200]
+            for worker_port in (port, port + 1):
+                response = urllib3.request("GET", f"http://127.0.0.1:{worker_port}{path}", retries=False, timeout=20)
+                assert response.status == 200
     assert process.returncode == 0
     assert not (DEPLOY / ".streamsample").exists()  # the container's file system is read-only

@@ -1,3 +1,5 @@
+"""The jobs in examples/ run as they stand."""
+
 import json
 import shutil
 import tomllib
@@ -14,6 +16,8 @@ EXAMPLES = Path(generate.__file__).parent
 
 @pytest.fixture
 def example(project):
+    """A function that copies an example into the project, under the project's own name."""
+
     def load(name):
         shutil.copytree(EXAMPLES / name, project.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
         settings = tomllib.loads(project.path.read_text())
@@ -28,9 +32,9 @@ def records(path):
 
 def test_the_traffic_is_what_the_generator_writes(tmp_path):
     generate.write(tmp_path)
-    made = list(tmp_path.glob("*/*"))
-    assert len(made) == 7
-    assert all(path.read_bytes() == (EXAMPLES / path.relative_to(tmp_path)).read_bytes() for path in made)
+    generated = list(tmp_path.glob("*/*"))
+    assert len(generated) == 7
+    assert all(path.read_bytes() == (EXAMPLES / path.relative_to(tmp_path)).read_bytes() for path in generated)
 
 
 @pytest.mark.parametrize("transport", ["files", "topics"])
@@ -38,16 +42,18 @@ def test_recommender(example, request, transport):
     project = example("recommender")
     actions = records(project.folder / "actions.jsonl")
     if transport == "topics":
-        topics, settings = request.getfixturevalue("topics"), project.settings
-        names = {"slates.jsonl": topics.create(2), "actions.jsonl": topics.create(3)}
-        for file, topic in names.items():
+        topics = request.getfixturevalue("topics")
+        settings = project.settings
+        topic_by_file = {"slates.jsonl": topics.create(2), "actions.jsonl": topics.create(3)}
+        for file, topic in topic_by_file.items():
             topics.send(topic, records(project.folder / file), key="request")
         for source in (settings["events"], *(task["feedback"] for task in settings["tasks"].values())):
-            source["topic"] = names[source.pop("path")]
+            source["topic"] = topic_by_file[source.pop("path")]
         project.configure(kafka={"bootstrap": topics.bootstrap})
     project.run("--complete-until", "now")
 
-    clicks, revenue = project.rows("export", "click"), project.rows("export", "revenue")
+    clicks = project.rows("export", "click")
+    revenue = project.rows("export", "revenue")
     assert len(clicks) == len(revenue) == 600
     clicked = {f"{action['request']}|{action['sku']}" for action in actions if action["type"] == "click"}
     assert {row["id"] for row in clicks if row["label"]} == clicked
@@ -68,10 +74,8 @@ def test_trips(example):
     project = example("trips").run()
     rows = project.rows("export", "duration")
     assert len(rows) > 380
-    assert (
-        len(rows + project.written("unmatched"))
-        == len((EXAMPLES / "trips" / "arrivals.csv").read_text().splitlines()) - 1
-    )
+    _header, *arrivals = (EXAMPLES / "trips" / "arrivals.csv").read_text().splitlines()
+    assert len(rows) + len(project.written("unmatched")) == len(arrivals)
     for row in rows:
         delay = datetime.fromisoformat(row["label_time"]) - datetime.fromisoformat(row["event"]["started"])
         assert row["label"] == delay.total_seconds()
@@ -81,5 +85,5 @@ def test_tickets(example):
     project = example("tickets").run()
     items = project.rows("queue", "team")
     assert len(items) == 3 * 20
-    mixed = [" and " in item["event"]["text"] for item in items]
-    assert sum(mixed) > 0.35 * len(items)  # they are a fifth of the traffic
+    about_two_teams = [item for item in items if " and " in item["event"]["text"]]
+    assert len(about_two_teams) > 0.35 * len(items)  # they are a fifth of the traffic

@@ -33,15 +33,18 @@ def as_git_url(source):
 
 @pytest.mark.parametrize("package", [as_wheel, as_git_url])
 def test_the_demo_runs_and_leaves_a_config_to_go_on_with(tmp_path, package):
-    source, target, elsewhere = tmp_path / "source", tmp_path / "env", tmp_path / "elsewhere"
+    source = tmp_path / "source"
+    environment = tmp_path / "env"
+    elsewhere = tmp_path / "elsewhere"
     shutil.copytree(ROOT / "src", source / "src")
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, source)
-    venv.create(target)
+    venv.create(environment)
     # The dependencies are borrowed from this environment, to save fetching them again.
-    packages = next(target.glob("lib/*/site-packages"))
+    packages = next(environment.glob("lib/*/site-packages"))
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    python, command = target / "bin/python", target / "bin/streamsample"
+    python = environment / "bin/python"
+    command = environment / "bin/streamsample"
     options = ("--no-deps", "--no-build-isolation", "--ignore-installed")
     run(python, "-m", "pip", "install", *options, package(source), cwd=tmp_path)
     elsewhere.mkdir()
@@ -50,6 +53,6 @@ def test_the_demo_runs_and_leaves_a_config_to_go_on_with(tmp_path, package):
     printed = run(command, "demo", cwd=elsewhere)
 
     assert all(word in printed for word in ("Simulated", "Sampled", "Joined", "flagged"))
-    queue, random_picks = map(float, re.findall(r"(?:queue|random) +([\d.]+)%", printed))
-    assert queue < random_picks
+    queue_error, random_error = map(float, re.findall(r"(?:queue|random) +([\d.]+)%", printed))
+    assert queue_error < random_error
     assert run(command, "queue", "region", cwd=elsewhere / "streamsample-demo").count("\n") >= 5

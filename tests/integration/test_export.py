@@ -5,7 +5,7 @@ import gzip
 import hashlib
 import json
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import pairwise
 
 import pytest
@@ -21,19 +21,25 @@ FEEDBACK = {"path": "labels.jsonl", "id": "id", "time": "ts", "label": "y", "win
 
 
 def traffic(count=1500):
-    """A minute apart. Some events get no label, some several, and some a late one."""
-    rng, events, labels = random.Random(1), [], []
+    """Returns events a minute apart, and their labels. Some events get no label, some several, and some a late one."""
+    rng = random.Random(1)
+    events = []
+    labels = []
     for n in range(count):
-        events.append({"id": n, "ts": T0 + 60 * n, "x": (x := rng.uniform(-1, 1)), "user": n // 7 if n % 2 else n % 5})
+        x = rng.uniform(-1, 1)
+        events.append({"id": n, "ts": T0 + 60 * n, "x": x, "user": n // 7 if n % 2 else n % 5})
         for _ in range(rng.choice([0, 1, 1, 3])):
             labels.append({"id": n, "ts": T0 + 60 * n + rng.randrange(1, 2 * HOUR), "y": rng.gauss(x, 0.3) > 0})
     return events, labels
 
 
 def joined(project, events, labels, queue=None, until="now", **feedback):
+    """Appends the records to the project's files, and runs the task "t" with labels complete up to `until`."""
     project.append("events.jsonl", events)
     project.append("labels.jsonl", labels)
-    task = {"classes": [False, True], "feedback": FEEDBACK | feedback, **({"queue": queue} if queue else {})}
+    task = {"classes": [False, True], "feedback": FEEDBACK | feedback}
+    if queue:
+        task["queue"] = queue
     return project.configure(events=SOURCE, tasks={"t": task}).run("--complete-until", until)
 
 
@@ -41,38 +47,51 @@ def joined(project, events, labels, queue=None, until="now", **feedback):
     "feedback", [{"default": False}, {"combine": "last"}, {"combine": "max", "default": False}], ids=str
 )
 def test_as_of_equals_a_run_that_had_only_what_was_known_then(new_project, feedback):
-    (events, labels), moment = traffic(400), T0 + 4 * HOUR + 30
-    then = joined(
-        new_project(),
-        *([row for row in rows if row["ts"] <= moment] for rows in (events, labels)),
-        until=moment,
-        **feedback,
-    )
+    events, labels = traffic(400)
+    moment = T0 + 4 * HOUR + 30
+    events_then = [event for event in events if event["ts"] <= moment]
+    labels_then = [label for label in labels if label["ts"] <= moment]
+    stopped_then = joined(new_project(), events_then, labels_then, until=moment, **feedback)
     whole = joined(new_project(), events, labels, **feedback)
-    assert whole.rows("export", "t", "--as-of", moment) == then.rows("export", "t")
-    assert then.rows("export", "t")[-40:] != whole.rows("export", "t", "--until", moment)[-40:]
+    assert whole.rows("export", "t", "--as-of", moment) == stopped_then.rows("export", "t")
+    assert stopped_then.rows("export", "t")[-40:] != whole.rows("export", "t", "--until", moment)[-40:]
+
+
+def run_in_stretches(project, events, labels):
+    """Runs a task with a queue on four hours of records at a time, so that its model learns as it goes."""
+    for start in range(T0, T0 + 28 * HOUR, 4 * HOUR):
+        new_events = [event for event in events if start <= event["ts"] < start + 4 * HOUR]
+        new_labels = [label for label in labels if start <= label["ts"] < start + 4 * HOUR]
+        joined(project, new_events, new_labels, queue={"budget": "60/hour", "round": "1h"}, until=start, default=False)
+    return project
+
+
+def scores_of_picks(project):
+    """Returns {id: (uncertainty, model version)} for the items that the queue has picked."""
+    items = [entry["item"] for entry in project.written("journal") if entry["type"] == "pick"]
+    return {item["id"]: (item["uncertainty"], item["model_version"]) for item in items}
 
 
 def test_flipping_every_label_after_a_time_changes_no_score_or_export_before_it(new_project):
-    (events, labels), moment, found = traffic(), T0 + 15 * HOUR, []
-    for is_flipped in (False, True):
-        project, given = new_project(), [row | {"y": row["y"] != (is_flipped and row["ts"] > moment)} for row in labels]
-        for start in range(T0, T0 + 28 * HOUR, 4 * HOUR):  # the time falls within one of these stretches
-            parts = ([row for row in rows if start <= row["ts"] < start + 4 * HOUR] for rows in (events, given))
-            joined(project, *parts, queue={"budget": "60/hour", "round": "1h"}, until=start, default=False)
-        picks = [pick["item"] for pick in project.written("journal") if pick["type"] == "pick"]
-        scores = {item["id"]: (item["uncertainty"], item["model_version"]) for item in picks}
-        found.append((scores, project.rows("export", "t", "--as-of", moment), project.rows("export", "t")))
-    (scores, then, now), (flipped_scores, flipped_then, flipped_now) = found
-    changed = [int(own) for own in scores if scores[own] != flipped_scores[own]]
-    assert scores["880"][1].startswith("river-")
-    assert events[min(changed)]["ts"] > moment
-    assert then == flipped_then
-    assert now != flipped_now
+    events, labels = traffic()
+    moment = T0 + 15 * HOUR  # in the middle of a stretch
+    flipped_labels = [label | {"y": not label["y"]} if label["ts"] > moment else label for label in labels]
+    plain = run_in_stretches(new_project(), events, labels)
+    flipped = run_in_stretches(new_project(), events, flipped_labels)
+
+    scores = scores_of_picks(plain)
+    flipped_scores = scores_of_picks(flipped)
+    _, model_version = scores["880"]  # shortly before the moment
+    assert model_version.startswith("river-")
+    first_changed = min(int(item_id) for item_id in scores if scores[item_id] != flipped_scores[item_id])
+    assert events[first_changed]["ts"] > moment
+    assert plain.rows("export", "t", "--as-of", moment) == flipped.rows("export", "t", "--as-of", moment)
+    assert plain.rows("export", "t") != flipped.rows("export", "t")
 
 
-def test_answers_count_from_when_they_were_given(project, monkeypatch):
-    joined(project, traffic(60)[0], [], queue={"budget": "60/hour"})
+def test_answers_count_from_when_they_were_given(project):
+    events, _ = traffic(60)
+    joined(project, events, [], queue={"budget": "60/hour"})
     for day, label in ((1, True), (2, False)):
         project.clock = lambda day=day: (T0 + day * DAY) * 10**6
         project.answer("t", [{"id": 3, "label": label}])
@@ -84,15 +103,17 @@ def test_splits_go_forward_with_a_gap_and_keep_entities_apart(project):
     events, labels = traffic()
     joined(project, events, [row for row in labels if row["ts"] <= events[-1]["ts"]], until=T0, default=False)
     rows = project.rows("export", "t", "--split", 60, 20, 20)
-    sides = [[row for row in rows if row["split"] == name] for name in ("train", "validation", "test")]
-    for earlier, later in pairwise(sides):
+    splits = [[row for row in rows if row["split"] == name] for name in ("train", "validation", "test")]
+    for earlier, later in pairwise(splits):
         assert from_iso(later[0]["time"]) - from_iso(earlier[-1]["time"]) == (HOUR + 60) * 10**6
         assert max(row["label_time"] for row in earlier) < later[0]["time"]
-    assert [len(side) for side in sides] == pytest.approx([800, 227, 287], abs=4)
+    assert [len(split) for split in splits] == pytest.approx([800, 227, 287], abs=4)
     assert rows[-1]["event"]["ts"] < events[-1]["ts"] - HOUR < project.rows("export", "t")[-1]["event"]["ts"]
 
-    apart = project.rows("export", "t", "--split", 80, 20, "--entity", "user")
-    assert set(Counter(user for user, _ in {(row["event"]["user"], row["split"]) for row in apart}).values()) == {1}
+    splits_by_user = defaultdict(set)
+    for row in project.rows("export", "t", "--split", 80, 20, "--entity", "user"):
+        splits_by_user[row["event"]["user"]].add(row["split"])
+    assert {len(names) for names in splits_by_user.values()} == {1}
     assert "the validation split would be empty" in project.fails("export", "t", "--split", 90, 2, 8)
     assert 'no event has a value for "usr"' in project.fails("export", "t", "--split", 80, 20, "--entity", "usr")
 
@@ -103,17 +124,17 @@ def test_every_format_has_the_same_rows_and_a_manifest(project):
     expected = joined(project, events, labels, hold=0.9, default=False).rows("export", "t")
     for name in ("t.parquet", "t.csv.gz"):
         project.ok("export", "t", "--out", project.folder / name)
-    table = parquet.read_table(project.folder / "t.parquet").to_pylist()
-    cells = list(csv.DictReader(gzip.decompress((project.folder / "t.csv.gz").read_bytes()).decode().splitlines()))
-    for row, typed, spelled in zip(expected, table, cells, strict=True):
-        assert (
-            (row["event"]["x"], row["sample_weight"])
-            == (typed["event.x"], 1 / 0.9)
-            == (float(spelled["event.x"]), typed["sample_weight"])
-        )
-        assert (row["label"], from_iso(row["time"])) == (typed["label"], times.micros(typed["time"]))
-    [odd] = (row for row in table if row["id"] == "5")
-    assert (odd["event.user"], odd["event.vector"], odd["event.deep.big"]) == ("=cmd", [1, 2.5], 2**62)
+    parquet_rows = parquet.read_table(project.folder / "t.parquet").to_pylist()
+    csv_text = gzip.decompress((project.folder / "t.csv.gz").read_bytes()).decode()
+    csv_rows = list(csv.DictReader(csv_text.splitlines()))
+    for row, parquet_row, csv_row in zip(expected, parquet_rows, csv_rows, strict=True):
+        assert row["event"]["x"] == parquet_row["event.x"] == float(csv_row["event.x"])
+        assert row["sample_weight"] == parquet_row["sample_weight"] == 1 / 0.9
+        assert row["label"] == parquet_row["label"]
+        assert from_iso(row["time"]) == times.micros(parquet_row["time"])
+    [unusual] = (row for row in parquet_rows if row["id"] == "5")
+    assert (unusual["event.user"], unusual["event.vector"], unusual["event.deep.big"]) == ("=cmd", [1, 2.5], 2**62)
+
     manifest = json.loads((project.folder / "t.parquet.manifest.json").read_text())
     assert manifest["sha256"] == hashlib.sha256((project.folder / "t.parquet").read_bytes()).hexdigest()
     assert manifest["counts"]["state"] == Counter(row["state"] for row in expected)
@@ -121,19 +142,27 @@ def test_every_format_has_the_same_rows_and_a_manifest(project):
 
 
 def test_open_windows_have_no_weight_and_later_labels_no_say_in_the_suspects(new_project):
-    events, kept = traffic(700)[0], []
-    labels = [{"id": e["id"], "ts": e["ts"] + 1, "y": (e["x"] > 0) != (e["id"] % 10 == 0)} for e in events[:-1]]
-    for is_flipped in (False, True):
-        given = [row | {"y": row["y"] != (is_flipped and row["id"] > 520)} for row in labels]
-        project = joined(new_project(), events, given, until=T0, default=False)
-        rows = project.rows("export", "t", "--split", 70, 30, "--drop-suspects")
-        kept.append([row["id"] for row in rows if row["split"] == "train"])
-    training = [row for row in project.rows("export", "t", "--split", 70, 30) if row["split"] == "train"]
-    assert 200 < len(kept[1]) < len(training)
-    assert kept[0] == kept[1]
-    weighed = [int(row["id"]) for row in project.rows("export", "t") if row["sample_weight"]]
-    assert weighed == list(range(len(weighed)))
-    assert len(weighed) < len(project.rows("export", "t"))
+    events, _ = traffic(700)
+    labels = []
+    for event in events[:-1]:
+        is_wrong = event["id"] % 10 == 0
+        labels.append({"id": event["id"], "ts": event["ts"] + 1, "y": (event["x"] > 0) != is_wrong})
+    flipped_labels = [label | {"y": not label["y"]} if label["id"] > 520 else label for label in labels]
+    plain = joined(new_project(), events, labels, until=T0, default=False)
+    flipped = joined(new_project(), events, flipped_labels, until=T0, default=False)
+
+    def training_ids(project, *options):
+        rows = project.rows("export", "t", "--split", 70, 30, *options)
+        return [row["id"] for row in rows if row["split"] == "train"]
+
+    trusted_ids = training_ids(flipped, "--drop-suspects")
+    assert 200 < len(trusted_ids) < len(training_ids(flipped))
+    assert trusted_ids == training_ids(plain, "--drop-suspects")
+
+    rows = flipped.rows("export", "t")
+    weighted_ids = [int(row["id"]) for row in rows if row["sample_weight"]]
+    assert weighted_ids == list(range(len(weighted_ids)))
+    assert len(weighted_ids) < len(rows)
 
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.csv", "t.jsonl"])
