@@ -1,4 +1,4 @@
-"""Public data sets, read from a folder that the caller names. docs/performance.md credits each."""
+"""Public data sets, read from a folder that the caller names. The performance page credits each."""
 
 import csv
 import gzip
@@ -13,12 +13,14 @@ SETS = {
 
 
 def read(path):
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8", newline="") as file:
+    """Returns the rows of a CSV file, which may be gzipped."""
+    open_file = gzip.open if path.suffix == ".gz" else open
+    with open_file(path, "rt", encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
 
 
 def load(folder, name):
-    """Each row's features, and its label."""
+    """Returns a data set's features, as a dict per row, and its labels."""
     file, label, leaks = SETS[name]
     rows = read(folder / file)
     features = [{key: typed(value) for key, value in row.items() if key not in (label, *leaks)} for row in rows]
@@ -26,6 +28,7 @@ def load(folder, name):
 
 
 def typed(value):
+    """Returns a cell as a number if it is one."""
     try:
         return float(value)
     except ValueError:

@@ -9,6 +9,7 @@ and one confluent-kafka.
 import argparse
 import json
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from support.faults import run
@@ -20,6 +21,5 @@ if __name__ == "__main__":
     parser.add_argument("--cluster", action="store_true", help="three primaries with replicas, and a failover")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        print(
-            json.dumps(run(Path(scratch), args.events, args.kills, args.cluster, lambda line: print(line, flush=True)))
-        )
+        summary = run(Path(scratch), args.events, args.kills, args.cluster, say=partial(print, flush=True))
+    print(json.dumps(summary))

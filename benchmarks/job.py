@@ -1,4 +1,4 @@
-"""The reference job: its traffic, its config, and what a run of it costs."""
+"""The reference job, which the speed benchmarks share: its traffic, its config, and what a run of it costs."""
 
 import json
 import random
@@ -10,13 +10,16 @@ import confluent_kafka
 
 from support.project import T0
 
-WINDOW_S, COUNTRIES = 30, 7
+WINDOW_S = 30
+COUNTRIES = 7
 SAMPLES = {
     "uniform": {"size": 1000},
     "weighted": {"size": 1000, "weight": "amount"},
     "strata": {"size": 1000, "by": "country"},
 }
-# A child's peak memory starts from its parent's, so a small process stands between.
+FEATURE_POOL_SIZE = 20_011  # events draw their features from a pool, as making new ones for each would be slow
+# Runs a command, and prints its CPU seconds and peak memory. A child's peak memory starts from its parent's, so this
+# small process stands between the benchmark and the command.
 LAUNCHER = """
 import os, subprocess, sys
 _, code, usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)
@@ -26,33 +29,43 @@ sys.exit(bool(code))
 
 
 def numeric(rng, count=10):
+    """Returns `count` numeric features, named f0, f1 and so on."""
     return {f"f{n}": round(rng.gauss(0, 1), 4) for n in range(count)}
 
 
 def traffic(count, rate=2000, labelled=0.1, window_s=WINDOW_S, countries=COUNTRIES, features=numeric, start=T0):
-    """Events of about 220 bytes and their labels, each as (milliseconds, id, JSON), in time order."""
-    rng, events, labels = random.Random(0), [], []
-    pool = [(json.dumps(own := features(rng), separators=(",", ":")).encode(), own) for _ in range(min(count, 20_011))]
+    """Returns events and their labels, each as (milliseconds, id, JSON), in time order.
+
+    There are `rate` events a second, by default of about 220 bytes. The share `labelled` of them get a label within
+    the window, which depends on the feature f0.
+    """
+    rng = random.Random(0)
+    pool = []
+    for _ in range(min(count, FEATURE_POOL_SIZE)):
+        values = features(rng)
+        pool.append((json.dumps(values, separators=(",", ":")).encode(), values.get("f0", 0)))
+    events = []
+    labels = []
     for n in range(count):
-        (spelled, own), name, time = (
-            rng.choice(pool),
-            b"e%011d" % (n * 2654435761 % 10**11),
-            start * 1000 + int(n * 1000 / rate),
-        )
-        fields = name, time, rng.randrange(countries), 1 + rng.expovariate(0.02), spelled
-        events.append((time, name, b'{"id":"%b","ts":%d,"country":"c%d","amount":%.2f,"features":%b}' % fields))
+        features_json, f0 = rng.choice(pool)
+        event_id = b"e%011d" % (n * 2654435761 % 10**11)  # distinct, and in no order
+        time = start * 1000 + int(n * 1000 / rate)
+        fields = event_id, time, rng.randrange(countries), 1 + rng.expovariate(0.02), features_json
+        events.append((time, event_id, b'{"id":"%b","ts":%d,"country":"c%d","amount":%.2f,"features":%b}' % fields))
         if rng.random() < labelled:
-            later, label = time + rng.randrange(window_s * 1000), rng.gauss(own.get("f0", 0), 1) > 0
-            labels.append((later, name, b'{"id":"%b","ts":%d,"y":%b}' % (name, later, json.dumps(label).encode())))
+            label_time = time + rng.randrange(window_s * 1000)
+            label = b"true" if rng.gauss(f0, 1) > 0 else b"false"
+            labels.append((label_time, event_id, b'{"id":"%b","ts":%d,"y":%b}' % (event_id, label_time, label)))
     return events, sorted(labels)
 
 
 def pour(topics, records):
-    """Onto a new topic of four partitions, keyed by id and stamped with the event's time, as the peer needs."""
-    topic, producer = (
-        topics.create(4),
-        confluent_kafka.Producer({"bootstrap.servers": topics.bootstrap, "linger.ms": 50, "log_level": 3}),
-    )
+    """Produces the records to a new topic of four partitions, and returns its name.
+
+    Each is keyed by its id and stamped with its own time, as Quix Streams' join needs.
+    """
+    topic = topics.create(4)
+    producer = confluent_kafka.Producer({"bootstrap.servers": topics.bootstrap, "linger.ms": 50, "log_level": 3})
     for number, (time, key, value) in enumerate(records):
         producer.produce(topic, value, key, timestamp=time)
         if number % 20_000 == 19_999:
@@ -62,7 +75,7 @@ def pour(topics, records):
 
 
 def configure(project, bootstrap, client, events, labels=None, size=1000, tasks=1, drop=(), **feedback):
-    """Without labels, it only samples."""
+    """Configures the job on the topics `events` and `labels`. Without labels, it only samples."""
     feedback = {"topic": labels, "id": "id", "time": "ts", "label": "y", "window": f"{WINDOW_S}s"} | feedback
     task = {"classes": [False, True], "feedback": feedback, "queue": {"budget": "1000/hour"}}
     return project.configure(
@@ -70,13 +83,13 @@ def configure(project, bootstrap, client, events, labels=None, size=1000, tasks=
         events={"topic": events, "id": "id", "time": "ts", "features": ["features", "country"], "drop": list(drop)},
         output={"topic": project.settings["name"]},
         samples={name: sample | {"size": size} for name, sample in SAMPLES.items()},
-        tasks={f"t{number}": task for number in range(tasks if labels else 0)},
+        tasks={f"t{number}": task for number in range(tasks)} if labels else {},
     )
 
 
 class Cost(NamedTuple):
     process: float  # CPU seconds, from its start to its end, its children's included
-    redis: float
+    redis: float  # CPU seconds, meanwhile
     peak_bytes: int
     printed: str
 
@@ -86,12 +99,17 @@ class Cost(NamedTuple):
 
 
 def cost(command, server=None):
-    def redis_seconds():
-        return sum(server.info("cpu")[key] for key in ("used_cpu_user", "used_cpu_sys")) if server else 0
-
-    before = redis_seconds()
+    """Runs a command, and returns its Cost. `server` is a client of the Redis that it uses, if any."""
+    redis_before = _redis_cpu_seconds(server)
     done = subprocess.run([sys.executable, "-c", LAUNCHER, *map(str, command)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     printed, _, usage = done.stdout.rstrip().rpartition("\n")
     seconds, kilobytes = usage.split()
-    return Cost(float(seconds), redis_seconds() - before, 1024 * int(kilobytes), printed)
+    return Cost(float(seconds), _redis_cpu_seconds(server) - redis_before, 1024 * int(kilobytes), printed)
+
+
+def _redis_cpu_seconds(server):
+    if server is None:
+        return 0
+    cpu = server.info("cpu")
+    return cpu["used_cpu_user"] + cpu["used_cpu_sys"]

@@ -20,13 +20,16 @@ from support.project import Project
 from support.servers import LocalKafka, LocalRedis
 from support.topics import Topics
 
-SECONDS, WARM_UP_S, LEAD_S = 40, 5, 12
-# The worker, noting when it reads each label.
-WATCHED = """
+TRAFFIC_S = 40
+WARM_UP_S = 5  # labels from this first part of the traffic are not timed
+LEAD_S = 12  # for the worker to start, and the traffic to be made
+# Runs the worker, and prints when it read each label. The arguments are the label topic, and then the command's.
+INSTRUMENTED_WORKER = """
 import json, sys, time
 from streamsample.cli.main import main
-from streamsample.transport.topics.source import KafkaSource
-poll, seen = KafkaSource.poll, []
+from streamsample.transport.kafka.source import KafkaSource
+poll = KafkaSource.poll
+seen = []
 def watched(source):
     chunks = poll(source)
     seen.extend((time.time(), chunk.values) for chunk in chunks if chunk.stream == sys.argv[1])
@@ -38,6 +41,7 @@ print(json.dumps({json.loads(label)["id"]: when for when, labels in seen for lab
 
 
 def replay(bootstrap, timetable):
+    """Produces each (milliseconds, key, value, topic) when the wall clock reaches its time."""
     producer = confluent_kafka.Producer({"bootstrap.servers": bootstrap, "linger.ms": 5, "log_level": 3})
     for due, key, value, topic in timetable:
         if due > time.time() * 1000:
@@ -52,50 +56,66 @@ def cpu_seconds(pid):
     return (int(user) + int(system)) / 100
 
 
-def play(topics, server, sources, rate, pid):
-    """Returns when each label past the warm-up was due, the share of a core used, and Redis's bytes an event."""
+def play(topics, server, event_topic, label_topic, rate, worker_pid):
+    """Sends the traffic in real time.
+
+    Returns when each label past the warm-up was due, the share of a core that the worker and Redis used, and the bytes
+    that Redis spent on an event.
+    """
     start = round(time.time()) + LEAD_S
-    events, labels = job.traffic(rate * SECONDS, rate, start=start)
-    labels = [label for label in labels if label[0] <= events[-1][0]]
-    timetables = ([(*record, topic) for record in own] for own, topic in zip((events, labels), sources, strict=True))
-    timetable, empty = list(heapq.merge(*timetables)), server.info("memory")["used_memory"]
-    gc.freeze()  # or the producer would pause
+    events, labels = job.traffic(rate * TRAFFIC_S, rate, start=start)
+    last_event_ms, _, _ = events[-1]
+    labels = [label for label in labels if label[0] <= last_event_ms]
+    event_timetable = [(*event, event_topic) for event in events]
+    label_timetable = [(*label, label_topic) for label in labels]
+    timetable = list(heapq.merge(event_timetable, label_timetable))
+    bytes_before = server.info("memory")["used_memory"]
+    gc.freeze()  # or garbage collection would pause the producer
     time.sleep(start - time.time())
-    pids = pid, server.info("server")["process_id"]
-    before = sum(map(cpu_seconds, pids))
+
+    pids = worker_pid, server.info("server")["process_id"]
+    cpu_before = sum(map(cpu_seconds, pids))
     replay(topics.bootstrap, timetable)
-    busy = sum(map(cpu_seconds, pids)) - before
+    cpu_used = sum(map(cpu_seconds, pids)) - cpu_before
     time.sleep(2)
-    stored = server.info("memory")["used_memory"] - empty
-    due = {name.decode(): at / 1000 for at, name, _ in labels if at / 1000 > start + WARM_UP_S}
-    return due, busy / SECONDS, stored / len(events)
+    bytes_stored = server.info("memory")["used_memory"] - bytes_before
+    due_at = {label_id.decode(): ms / 1000 for ms, label_id, _ in labels if ms / 1000 > start + WARM_UP_S}
+    return due_at, cpu_used / TRAFFIC_S, bytes_stored / len(events)
+
+
+def median_and_p99(seconds):
+    median, p99 = np.quantile(seconds, [0.5, 0.99]) * 1000
+    return f"{median:.0f}, {p99:.0f}"
 
 
 def measure(project, topics, server, client, rate):
-    sources = topics.create(4), topics.create(4)
+    """Prints the table's row for one client."""
+    event_topic = topics.create(4)
+    label_topic = topics.create(4)
     output = topics.create(1, {"message.timestamp.type": "LogAppendTime"})
-    job.configure(project, topics.bootstrap, client, *sources).configure(output={"topic": output})
-    command = [sys.executable, "-c", WATCHED, sources[1], "run", "--config", project.path]
+    job.configure(project, topics.bootstrap, client, event_topic, label_topic).configure(output={"topic": output})
+    command = [sys.executable, "-c", INSTRUMENTED_WORKER, label_topic, "run", "--config", project.path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as worker:
         try:
-            due, share, each = play(topics, server, sources, rate, worker.pid)
+            due_at, core_share, bytes_per_event = play(topics, server, event_topic, label_topic, rate, worker.pid)
         finally:
             worker.terminate()
-        read = json.loads(worker.stdout.read().splitlines()[-1])
-    written = {message.key.decode(): message.timestamp / 1000 for message in topics.messages(output)}
-    waits = (np.quantile([written[name] - since[name] for name in due], [0.5, 0.99]) * 1000 for since in (read, due))
-    shown = " | ".join(f"{middle:.0f}, {high:.0f}" for middle, high in waits)
-    print(f"| {client} | {rate:,} | {share:.0%} | {shown} | {each:.0f} |", flush=True)
+        read_at = json.loads(worker.stdout.read().splitlines()[-1])
+    written_at = {message.key.decode(): message.timestamp / 1000 for message in topics.messages(output)}
+    from_read = median_and_p99([written_at[label_id] - read_at[label_id] for label_id in due_at])
+    from_sent = median_and_p99([written_at[label_id] - due_at[label_id] for label_id in due_at])
+    print(f"| {client} | {rate:,} | {core_share:.0%} | {from_read} | {from_sent} | {bytes_per_event:.0f} |", flush=True)
     project.wipe_redis()
 
 
-if __name__ == "__main__":
-    rates = dict(zip(("kafka-python", "confluent"), map(int, sys.argv[1:] or (14_000, 18_000)), strict=True))
-    print(
-        "| Client | Events a second | Of one core | From read, ms | From sent, ms | Bytes an event |\n"
-        + "|---" * 6
-        + "|"
-    )
+def main(kafka_python_rate=14_000, confluent_rate=18_000):
+    rates = {"kafka-python": int(kafka_python_rate), "confluent": int(confluent_rate)}
+    print("| Client | Events a second | Of one core | From read, ms | From sent, ms | Bytes an event |")
+    print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch, LocalKafka() as broker, LocalRedis() as node:
-        for name, own_rate in rates.items():
-            measure(Project(Path(scratch) / name, node.url), Topics(broker.bootstrap), node.client(), name, own_rate)
+        for client, rate in rates.items():
+            measure(Project(Path(scratch) / client, node.url), Topics(broker.bootstrap), node.client(), client, rate)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

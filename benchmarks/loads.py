@@ -35,9 +35,11 @@ def text(rng, count=20):
 
 
 class Load(NamedTuple):
+    """A variant of the reference job."""
+
     events: int = 200_000
-    traffic: dict | None = None
-    config: dict | None = None
+    traffic: dict | None = None  # arguments for job.traffic
+    config: dict | None = None  # arguments for job.configure
     workers: int = 1
     against: int | None = None  # the reference job's events, if they are not as many
 
@@ -61,22 +63,33 @@ LOADS = {
 
 
 class Bench:
-    def __init__(self, folder, topics, node):
-        self._folder, self._topics, self._node, self._poured, self._start_ups = folder, topics, node, {}, {}
+    """Runs loads on one Kafka and one Redis. It reuses each traffic's topics, and each measure of the start-up."""
 
-    def micros(self, load):
-        """Per event; and the peak memory."""
-        if load.workers not in self._start_ups:
-            few = Load(1000, workers=load.workers)  # enough to start a model
-            self._start_ups[load.workers] = median(self._run(few).seconds for _ in range(3))
+    def __init__(self, folder, topics, node):
+        self._folder = folder
+        self._topics = topics
+        self._node = node
+        self._topics_by_traffic = {}
+        self._start_up_seconds = {}  # by the number of workers
+
+    def measure(self, load):
+        """Returns the CPU microseconds per event, and the peak bytes."""
+        if load.workers not in self._start_up_seconds:
+            tiny_load = Load(1000, workers=load.workers)  # enough to start a model
+            self._start_up_seconds[load.workers] = median(self._run(tiny_load).seconds for _ in range(3))
         cost = self._run(load)
-        return (cost.seconds - self._start_ups[load.workers]) / load.events * 1e6, cost.peak_bytes
+        return (cost.seconds - self._start_up_seconds[load.workers]) / load.events * 1e6, cost.peak_bytes
+
+    def _source_topics(self, load):
+        key = load.events, repr(load.traffic)
+        if key not in self._topics_by_traffic:
+            events, labels = job.traffic(load.events, **load.traffic or {})
+            self._topics_by_traffic[key] = job.pour(self._topics, events), job.pour(self._topics, labels)
+        return self._topics_by_traffic[key]
 
     def _run(self, load):
-        if (key := (load.events, repr(load.traffic))) not in self._poured:
-            self._poured[key] = [job.pour(self._topics, own) for own in job.traffic(load.events, **load.traffic or {})]
         project = Project(Path(tempfile.mkdtemp(dir=self._folder)), self._node.url)
-        job.configure(project, self._topics.bootstrap, "confluent", *self._poured[key], **load.config or {})
+        job.configure(project, self._topics.bootstrap, "confluent", *self._source_topics(load), **load.config or {})
         cost = job.cost(project.command("run", "--once", "--workers", load.workers), self._node.client())
         status = project.status()
         assert status["balanced"]
@@ -85,14 +98,22 @@ class Bench:
         return cost
 
 
-def main(bench, runs, wanted):
+def main(bench, runs, name_parts):
     print("| Load | Events | µs an event | Times the reference job | Peak memory |\n|---|---|---|---|---|")
     for name, load in LOADS.items():
-        if any(part in name for part in wanted):
-            pairs = [(bench.micros(Load(load.against or load.events))[0], *bench.micros(load)) for _ in range(runs)]
-            micros, ratio = median(own for _, own, _ in pairs), median(own / usual for usual, own, _ in pairs)
-            peak = max(peak for _, _, peak in pairs) / 1e6
-            print(f"| {name} | {load.events:,} | {micros:.0f} | {ratio:.2f} | {peak:.0f} MB |", flush=True)
+        if not any(part in name for part in name_parts):
+            continue
+        micros = []
+        ratios = []
+        peak_bytes = 0
+        for _ in range(runs):
+            reference_micros, _ = bench.measure(Load(load.against or load.events))
+            load_micros, load_bytes = bench.measure(load)
+            micros.append(load_micros)
+            ratios.append(load_micros / reference_micros)
+            peak_bytes = max(peak_bytes, load_bytes)
+        figures = f"{median(micros):.0f} | {median(ratios):.2f} | {peak_bytes / 1e6:.0f} MB"
+        print(f"| {name} | {load.events:,} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ from collections import defaultdict
 from quixstreams import Application
 from river import linear_model, preprocessing
 
-WINDOW_MS, SIZE = 30_000, 1000
+WINDOW_MS = 30_000
+SIZE = 1000  # of each sample
 
 bootstrap, events_name, labels_name, output_name, state = sys.argv[1:]
 app = Application(
@@ -27,10 +28,13 @@ app = Application(
     loglevel="WARNING",
     producer_extra_config={"linger.ms": 100},
 )
-scaler, model, reservoirs = preprocessing.StandardScaler(), linear_model.LogisticRegression(), defaultdict(list)
+scaler = preprocessing.StandardScaler()
+model = linear_model.LogisticRegression()
+reservoirs = defaultdict(list)
 
 
 def keep(reservoir, key, event):
+    """Offers an event to a heap that holds the SIZE events with the highest keys."""
     if len(reservoir) < SIZE:
         heapq.heappush(reservoir, (key, event["id"], event))
     elif key > reservoir[0][0]:

@@ -9,8 +9,6 @@ is checked against a batch join before any figure is printed.
 import csv
 import gzip
 import json
-import resource
-import subprocess
 import sys
 import tempfile
 from collections import Counter
@@ -20,6 +18,7 @@ from statistics import median
 
 import redis
 
+from benchmarks import job
 from support import reference
 from support.project import HOUR, Project
 from support.servers import kafka_server, redis_server
@@ -35,6 +34,7 @@ SAMPLES = {
     "balanced": {"of": "install", "size": 100, "by": "label"},
 }
 FEATURES = ["app", "device", "os", "channel"]
+# Only consumes. The arguments are the bootstrap address, the number of records, and the topics.
 BARE_LOOP = """
 import sys, kafka
 consumer = kafka.KafkaConsumer(*sys.argv[3:], bootstrap_servers=sys.argv[1], auto_offset_reset="earliest")
@@ -45,6 +45,7 @@ while left:
 
 
 def load(folder):
+    """Returns the clicks, and the conversions as records of their own."""
     with gzip.open(folder / "talkingdata_clicks.csv.gz", "rt") as file:
         rows = list(csv.DictReader(file))
     clicks = [
@@ -63,36 +64,62 @@ def seconds(record):
 
 def configure(project, events, feedback, with_queue=False, **sections):
     task = {"classes": [False, True], "feedback": {"window": "1h", "default": False, **feedback}}
+    if with_queue:
+        task["queue"] = {"budget": "500/day"}
     return project.configure(
         seed=7,
         events={"features": FEATURES, "categorical": FEATURES, **events},
         samples=SAMPLES,
-        tasks={"install": task | ({"queue": {"budget": "500/day"}} if with_queue else {})},
+        tasks={"install": task},
         **sections,
     )
 
 
-def cpu_seconds(command, server):
-    """Of the command from its start to its end, and of Redis meanwhile."""
+def variants(folder, topics, click_topic, conversion_topic, clicks, conversions):
+    """Returns, by name, functions that each configure a project to run the same job in another way."""
+    events = {"id": "id", "time": "ts"}
+    feedback = {"id": "click", "time": "ts"}
 
-    def now():
-        child, cpu = resource.getrusage(resource.RUSAGE_CHILDREN), server.info("cpu")
-        return child.ru_utime + child.ru_stime, cpu["used_cpu_user"] + cpu["used_cpu_sys"]
+    def on_topics(project, **options):
+        sources = events | {"topic": click_topic}, feedback | {"topic": conversion_topic}
+        return configure(project, *sources, kafka={"bootstrap": topics.bootstrap}, **options)
 
-    before = now()
-    subprocess.run(command, check=True, capture_output=True)
-    return [after - earlier for after, earlier in zip(now(), before, strict=True)]
+    def on_split_files(project):
+        clicks_path = project.append("clicks.jsonl", clicks)
+        conversions_path = project.append("labels.jsonl", conversions)
+        return configure(project, events | {"path": clicks_path}, feedback | {"path": conversions_path})
+
+    def on_the_original_file(project):
+        path = str(folder / "talkingdata_clicks.csv.gz")
+        return configure(project, {"path": path, "time": "click_time"}, {"path": path, "time": "attributed_time"})
+
+    return {
+        "topics to files": on_topics,
+        "topics to files, with a queue": lambda project: on_topics(project, with_queue=True),
+        "topics to a topic": lambda project: on_topics(project, output={"topic": project.settings["name"]}),
+        "unsorted split files": on_split_files,
+        "the original file": on_the_original_file,
+    }
 
 
-def results(project):
-    samples = {
+def sample_rows(project):
+    return {
         name: [(row["id"], row["probability"], row.get("stratum")) for row in project.rows("sample", name)]
         for name in SAMPLES
     }
-    return project.outcomes("install"), samples
 
 
-def main(folder, work, topics, url):
+def print_speeds(costs, click_count):
+    speeds = {}
+    for name, run_costs in costs.items():
+        speeds[name] = round(click_count / median(cost.seconds for cost in run_costs))
+        worker = median(cost.process for cost in run_costs)
+        store = median(cost.redis for cost in run_costs)
+        print(f"{name:32} worker {worker:5.2f} s, Redis {store:5.2f} s, {speeds[name]:7,} events per CPU-second")
+    print(json.dumps(speeds))
+
+
+def main(folder, scratch, topics, redis_url):
     clicks, conversions = load(folder)
     expected = reference.batch_join(
         [(str(click["id"]), str(click["id"]), seconds(click)) for click in clicks],
@@ -102,43 +129,27 @@ def main(folder, work, topics, url):
     )
     print("batch join:", dict(Counter(state for state, _, _ in expected.values())))
 
-    click_topic, conversion_topic = topics.create(4), topics.create(3)
+    click_topic = topics.create(4)
+    conversion_topic = topics.create(3)
     topics.send(click_topic, sorted(clicks, key=seconds), key="ip")
     topics.send(conversion_topic, sorted(conversions, key=seconds), key="click")
-    events, feedback = {"id": "id", "time": "ts"}, {"id": "click", "time": "ts"}
-    on_topics = events | {"topic": click_topic}, feedback | {"topic": conversion_topic}
-    kafka, original = {"bootstrap": topics.bootstrap}, str(folder / "talkingdata_clicks.csv.gz")
 
-    def split_files(project):
-        clicks_at, conversions_at = project.append("clicks.jsonl", clicks), project.append("labels.jsonl", conversions)
-        return configure(project, events | {"path": clicks_at}, feedback | {"path": conversions_at})
-
-    jobs = {
-        "topics to files": lambda p: configure(p, *on_topics, kafka=kafka),
-        "topics to files, with a queue": lambda p: configure(p, *on_topics, with_queue=True, kafka=kafka),
-        "topics to a topic": lambda p: configure(p, *on_topics, kafka=kafka, output={"topic": p.settings["name"]}),
-        "unsorted split files": split_files,
-        "the original file": lambda p: configure(
-            p, {"path": original, "time": "click_time"}, {"path": original, "time": "attributed_time"}
-        ),
-    }
-    server, first_samples, figures = redis.Redis.from_url(url), None, {}
-    bare = [sys.executable, "-c", BARE_LOOP, topics.bootstrap, str(len(clicks) + len(conversions))]
-    costs = {"bare consume loop": [cpu_seconds([*bare, click_topic, conversion_topic], server) for _ in range(RUNS)]}
-    for job, set_up in jobs.items():
-        projects = [set_up(Project(work / f"{job} {run}", url)) for run in range(RUNS)]
-        costs[job] = [cpu_seconds(project.command("run", "--once"), server) for project in projects]
+    server = redis.Redis.from_url(redis_url)
+    record_count = len(clicks) + len(conversions)
+    bare_loop = [sys.executable, "-c", BARE_LOOP, topics.bootstrap, record_count, click_topic, conversion_topic]
+    costs = {"bare consume loop": [job.cost(bare_loop, server) for _ in range(RUNS)]}
+    first_samples = None
+    for name, set_up in variants(folder, topics, click_topic, conversion_topic, clicks, conversions).items():
+        projects = [set_up(Project(scratch / f"{name} {run}", redis_url)) for run in range(RUNS)]
+        costs[name] = [job.cost(project.command("run", "--once"), server) for project in projects]
         for project in projects:
-            outcomes, samples = results(project)
+            samples = sample_rows(project)
             first_samples = first_samples or samples
-            assert outcomes == expected, f"{job}: the outcomes differ from the batch join"
-            assert samples == first_samples, f"{job}: the samples differ from the first run's"
-    print("every run gave those outcomes, and these samples:", {name: len(rows) for name, rows in samples.items()})
-    for job, runs in costs.items():
-        figures[job] = round(len(clicks) / median(map(sum, runs)))
-        worker, store = (median(part) for part in zip(*runs, strict=True))
-        print(f"{job:32} worker {worker:5.2f} s, Redis {store:5.2f} s, {figures[job]:7,} events per CPU-second")
-    print(json.dumps(figures))
+            assert project.outcomes("install") == expected, f"{name}: the outcomes differ from the batch join"
+            assert samples == first_samples, f"{name}: the samples differ from the first run's"
+    sample_sizes = {name: len(rows) for name, rows in first_samples.items()}
+    print("every run gave those outcomes, and these samples:", sample_sizes)
+    print_speeds(costs, len(clicks))
 
 
 if __name__ == "__main__":
