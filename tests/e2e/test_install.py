@@ -1,5 +1,6 @@
 """The demo, from installed copies, outside the checkout."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -14,7 +15,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def run(*command, cwd):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+    """Runs a command that must succeed, and returns what it printed. No PYTHONPATH may lead it to the checkout."""
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
