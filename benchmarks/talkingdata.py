@@ -34,6 +34,9 @@ SAMPLES = {
     "balanced": {"of": "install", "size": 100, "by": "label"},
 }
 FEATURES = ["app", "device", "os", "channel"]
+# The conversions are complete from before the first click. Unless that is declared, only the job that reads them from
+# the clicks' own file knows it, and the others give no default before the first conversion.
+LABELS_SINCE = int(datetime(2017, 11, 6, tzinfo=UTC).timestamp())
 # Only consumes. The arguments are the bootstrap address, the number of records, and the topics.
 BARE_LOOP = """
 import sys, kafka
@@ -63,7 +66,7 @@ def seconds(record):
 
 
 def configure(project, events, feedback, with_queue=False, **sections):
-    task = {"classes": [False, True], "feedback": {"window": "1h", "default": False, **feedback}}
+    task = {"classes": [False, True], "feedback": {"window": "1h", "default": False, "since": LABELS_SINCE, **feedback}}
     if with_queue:
         task["queue"] = {"budget": "500/day"}
     return project.configure(
@@ -126,6 +129,7 @@ def main(folder, scratch, topics, redis_url):
         [(conversion["click"], seconds(conversion), True) for conversion in conversions],
         window=HOUR,
         default=False,
+        since=LABELS_SINCE,
     )
     print("batch join:", dict(Counter(state for state, _, _ in expected.values())))
 
