@@ -1,10 +1,10 @@
-"""A task's model, with what stands in for it while it is cold or broken."""
+"""Learns one task's labels and scores its events, with fallbacks while the model is warming up or failing."""
 
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import count, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,30 +12,34 @@ from streamsample.config.base import SettingError, imported
 from streamsample.config.pipeline import Config
 from streamsample.config.sources import Events
 from streamsample.config.tasks import Task
-from streamsample.core.hashing import salt
 from streamsample.core.labels import LabelReader
 from streamsample.core.values import Floats, Ints, Mask, Record, as_list, shown, texts
 from streamsample.decoding.production import production_probabilities, production_scores
 from streamsample.errors import ConfigError, RecordError
-from streamsample.learning.committee import Committee, Model
 from streamsample.learning.features import Encoder, Features
 from streamsample.learning.strategies import COMMITTEE_SIZE, STRATEGIES, Beliefs, Strategy
 
-WARM_AFTER = 20
+if TYPE_CHECKING:  # River is slow to import, so the modules that use it are imported only when a model is built.
+    from streamsample.learning.committee import Committee
+
+WARM_AFTER = 20  # labels
+_MAX_ERROR_LENGTH = 200
+
 Records = Sequence[Record] | Features
 
 
 @dataclass(frozen=True, slots=True)
 class Scores:
-    """Per event; NaN where nothing is known."""
+    """What the queue needs to know of a batch: a value per event, or NaN where nothing is known."""
 
     uncertainty: Floats  # the strategy's score
     confidence: Floats  # the probability of the likeliest class
-    version: str
+    version: str  # what gave the scores: "river-LABELS", "production" or "uniform"
     sharpness: float = 1
     guesses: Ints | None = None  # the index of the class that the model itself would predict
 
     def keep(self, mask: Mask) -> "Scores":
+        """Returns the scores of the events that the mask selects."""
         guesses = None if self.guesses is None else self.guesses[mask]
         return Scores(self.uncertainty[mask], self.confidence[mask], self.version, self.sharpness, guesses)
 
@@ -65,166 +69,245 @@ class Learner:
         task: Task | None = None,
         **options: Any,
     ) -> None:
-        named = {"strategy": strategy} if isinstance(strategy, str) else {}
-        self.task = task = Task.parse(options | named) if task is None else task
-        events, folder = Events.parse({"features": features, "categorical": categorical}), folder or Path.cwd()
-        self._read, self._seed = LabelReader(task.classes), seed
-        self._targets = {name: float(index) for index, name in enumerate(task.classes or ())}
-        self._encoder = Encoder(events.features, events.categorical, salt(seed, "features"))
-        self.strategy = _strategy(task, strategy or task.strategy, folder)
-        self._costs = None if (costs := task.cost_matrix()) is None else np.array(costs)
-        source = task.model if model is None else model
-        self._source = imported("model", source, folder) if isinstance(source, str) and ":" in source else source
-        self.has_model = bool(events.features and source != "production")
-        if isinstance(self._source, str) and source not in ("default", "production"):
-            raise SettingError("model", 'should be "default", "production" or "module:name"', source)
-        self._committee = Committee(task, self._encoder, self._models, seed, refits=source == "default")
+        if task is None:
+            if isinstance(strategy, str):
+                options["strategy"] = strategy
+            task = Task.parse(options)
+        if model is None:
+            model = task.model
+        folder = folder or Path.cwd()
+        self._events = Events.parse({"features": features, "categorical": categorical})
+
+        self.task = task
+        self.strategy = _resolve_strategy(task, strategy or task.strategy, folder)
+        self.has_model = bool(self._events.features) and model != "production"
         self.error: str | None = None
-        self._targets_seen: set[float] = set()
-        self._numbers = count()
-        if self.has_model and source != "default":
-            try:
-                self._models()
-            except Exception as error:
-                raise ConfigError(f'model = "{source}" cannot be built: {type(error).__name__}: {error}') from error
+
+        self._seed = seed
+        self._encoder = Encoder.from_seed(self._events.features, self._events.categorical, seed)
+        self._read_label = LabelReader(task.classes)
+        self._class_targets = {name: float(index) for index, name in enumerate(task.classes or ())}
+        self._targets_seen: set[float] = set()  # only until there are two
+        cost_matrix = task.cost_matrix()
+        self._costs = None if cost_matrix is None else np.array(cost_matrix)
+
+        self._estimator: Committee | None = None
+        if model not in ("default", "production"):
+            template = _resolve_model(model, folder)
+            if self.has_model:
+                self._estimator = self._user_estimator(template, str(model))
 
     @classmethod
     def of(cls, config: Config, name: str) -> "Learner":
-        events, task, folder = config.events, config.tasks[name], config.resolve(".")
-        return cls(task=task, seed=config.seed, folder=folder, features=events.features, categorical=events.categorical)
+        """Returns the learner of the named task."""
+        return cls(
+            task=config.tasks[name],
+            features=config.events.features,
+            categorical=config.events.categorical,
+            seed=config.seed,
+            folder=config.resolve("."),
+        )
 
-    def _models(self) -> list[Model]:
-        seeds = [salt(self._seed, f"model/{member}") % 2**32 for member in range(self.strategy.members)]
-        if self._source == "default":
-            from streamsample.learning.default_model import DefaultModel  # importing river takes a second
-
-            return [DefaultModel(self.task, seed) for seed in seeds]
-        from streamsample.learning.user_model import UserModel
-
-        return [UserModel(self.task, seed, self._source) for seed in seeds]
+    @property
+    def estimator(self) -> "Committee":
+        """The model: an `OnlineClassifier` or an `OnlineRegressor`, or else a wrapper around the user's estimator."""
+        if not self.has_model:
+            raise ConfigError('there is no model: it needs features, and a model other than "production"')
+        if self._estimator is None:
+            self._estimator = self._default_estimator()
+        return self._estimator
 
     @property
     def labels(self) -> int:
-        return self._committee.labels
+        """The number of labels learned, less those replaced or undone."""
+        return 0 if self._estimator is None else self._estimator.labels
 
     @property
     def is_warm(self) -> bool:
+        """Whether the model has enough labels to score events."""
         return self.labels >= WARM_AFTER and len(self._targets_seen) > 1
 
     @property
     def state(self) -> str:
-        """In words, for `status`."""
-        stand_in = "production's probabilities score events" if self.task.has_production_scores else "picks are uniform"
+        """A description of the model's state, for `status`."""
+        fallback = "production's probabilities score events" if self.task.has_production_scores else "picks are uniform"
         if not self.has_model:
-            return f"none: {stand_in}"
+            return f"none: {fallback}"
         if self.error:
             return f"failing, so picks are uniform: {self.error}"
         if not self.is_warm:
-            return f"warming up ({self.labels} labels; it needs {WARM_AFTER}, and not all alike): {stand_in}"
+            return f"warming up ({self.labels} labels; it needs {WARM_AFTER}, and not all alike): {fallback}"
         return f"learned from {self.labels:,} labels"
 
     def features(self, records: Records) -> Features:
-        """What `predict` and `score` make of records first. Keep it to score the same events again."""
-        return records if isinstance(records, Features) else Features(self._encoder, _sequence(records))
+        """Returns the records in a form that `predict` and `score` encode only once, however often they are given."""
+        return records if isinstance(records, Features) else Features(self._encoder, _as_sequence(records))
 
     def learn(
         self, records: Sequence[Record], labels: Iterable[Any], ids: Sequence[Hashable] | None = None, source: str = ""
     ) -> None:
-        """With `ids`, a label replaces the earlier one of its id and source, and None takes that back.
-        If the model throws, `error` says so and nothing is raised."""
-        records = _sequence(records)
+        """Learns a label per record. If the model throws, nothing is raised and `error` says why.
+
+        With `ids`, a label replaces the earlier one of its id and source, and None undoes that one.
+        """
+        records = _as_sequence(records)
         if not self.has_model or not records:
             return
         labels = list(labels)
-        keys: Sequence[Hashable] = list(islice(self._numbers, len(records))) if ids is None else _spelled_ids(ids)
-        if not len(records) == len(labels) == len(keys):
-            given = f"{len(records):,} records, {len(labels):,} labels" + f" and {len(keys):,} ids" * (ids is not None)
-            raise RecordError(f"each record needs one label and id, but there are {given}")
-        targets = [np.nan if label is None and ids is not None else self._target(label) for label in labels]
+        # As text, 603 and "603" are one id, and no id equals the serial number of a record that has none.
+        text_ids = None if ids is None else texts(list(ids))
+        _check_lengths(records, labels, text_ids)
+        can_undo = ids is not None
+        targets = [math.nan if label is None and can_undo else self._target(label) for label in labels]
+
         self.error = None
         try:
-            self._committee.learn(source, keys, records, np.array(targets))
+            self.estimator.learn_batch(records, np.array(targets), text_ids, source)
         except Exception as error:
-            self._fail(error)
+            self._record_failure(error)
         if len(self._targets_seen) < 2:
-            self._targets_seen.update(target for target in targets if target == target)
+            self._targets_seen.update(target for target in targets if not math.isnan(target))
 
     def beliefs(self, records: Records) -> Beliefs:
+        """Returns the predictions of every member of the committee, as a strategy is given them."""
         if not self.labels:
             raise ConfigError("the model has learned no label yet")
         features = self.features(records)
-        return Beliefs(features.records, self._committee.predict(features), self._costs)
+        return Beliefs(features.records, self.estimator.predict_batch(features), self._costs)
 
     def predict(self, records: Records) -> Floats:
-        """A row per record and a column of probabilities per class; for a numeric task, the numbers."""
+        """Returns a row per record and a column of probabilities per class. For a numeric task, returns the numbers."""
         probabilities = self.beliefs(records).probabilities
         return probabilities if self.task.classes else probabilities[:, 0]
 
     def score(self, records: Records) -> Scores:
+        """Scores events by the model if it is warm, else by production's probabilities, else not at all.
+
+        If the model or the strategy throws, nothing is raised: the scores are NaN, and `error` says why.
+        """
         features = self.features(records)
+        if features.records and not self.error:
+            try:
+                if self.is_warm:
+                    return self._score_by_model(features)
+                if self.task.has_production_scores:
+                    return self._score_by_production(features.records)
+            except Exception as error:
+                self._record_failure(error)
         unknown = np.full(len(features.records), np.nan)
-        try:
-            if features.records and not self.error and self.is_warm:
-                beliefs = self.beliefs(features)
-                top, guesses = (
-                    (beliefs.probabilities.max(axis=1), beliefs.choices) if self.task.classes else (unknown, None)
-                )
-                return Scores(self._uncertainty(beliefs), top, f"river-{self.labels}", self.strategy.sharpness, guesses)
-            if features.records and not self.error and self.task.has_production_scores:
-                return self._by_production(features.records)
-        except Exception as error:
-            self._fail(error)
         return Scores(unknown, unknown, "uniform")
 
-    def _by_production(self, records: Sequence[Record]) -> Scores:
-        task, (confidence, margin) = self.task, production_scores(self.task, records)
-        confidence = (1 + margin) / 2 if task.score else confidence
-        probabilities = production_probabilities(task, records)
-        if probabilities is None or self.strategy.members > 1:
+    def _score_by_model(self, features: Features) -> Scores:
+        beliefs = self.beliefs(features)
+        if self.task.classes:
+            confidence = beliefs.probabilities.max(axis=1)
+            guesses = beliefs.choices
+        else:
+            confidence = np.full(len(features.records), np.nan)
+            guesses = None
+        return Scores(self._uncertainty(beliefs), confidence, f"river-{self.labels}", self.strategy.sharpness, guesses)
+
+    def _score_by_production(self, records: Sequence[Record]) -> Scores:
+        confidence, margin = production_scores(self.task, records)
+        if self.task.score:  # A score has a confidence of 0.5 at its threshold, wherever that is.
+            confidence = (1 + margin) / 2
+        probabilities = production_probabilities(self.task, records)
+        if probabilities is None or self.strategy.members > 1:  # The strategy cannot be applied, so use the margin.
             return Scores(1 - margin, confidence, "production", STRATEGIES["margin"].sharpness)
+
         costs = self._costs
-        if costs is None and task.score:  # a threshold says what production takes each mistake to cost
-            costs = np.array([[0, task.threshold], [1 - task.threshold, 0]])[
-                :: (way := 2 * task.positive_index - 1), ::way
-            ]
-        is_known, uncertainty = ~np.isnan(margin), np.full(len(records), np.nan)
-        known = [records[at] for at in np.flatnonzero(is_known).tolist()]
-        uncertainty[is_known] = self._uncertainty(Beliefs(known, probabilities[None, is_known], costs))
+        if costs is None and self.task.score:
+            costs = _costs_implied_by_threshold(self.task)
+        is_scored = ~np.isnan(margin)
+        scored_records = [records[row] for row in np.flatnonzero(is_scored).tolist()]
+        uncertainty = np.full(len(records), np.nan)
+        uncertainty[is_scored] = self._uncertainty(Beliefs(scored_records, probabilities[None, is_scored], costs))
         return Scores(uncertainty, confidence, "production", self.strategy.sharpness)
 
     def _uncertainty(self, beliefs: Beliefs) -> Floats:
+        """Runs the strategy, and checks its result."""
         scores = np.asarray(self.strategy.score(beliefs), np.float64)
         if scores.shape != (len(beliefs.events),) or not (np.isfinite(scores) & (scores > -1e-9)).all():
             raise ValueError("the strategy should give one finite score per event, 0 or more")
         return scores.clip(0)
 
     def _target(self, label: Any) -> float:
+        """Returns the index of the label's class, or the label as a number."""
         try:
-            read = self._read(label)
+            value = self._read_label(label)
         except RecordError as error:
             raise RecordError(f"the label {shown(label)} {error}") from None
-        return self._targets[read] if self._targets else float(read)
+        return self._class_targets[value] if self._class_targets else float(value)
 
-    def _fail(self, error: Exception) -> None:
-        """The model is tried again with the next labels."""
-        self.error = f"{type(error).__name__}: {error}"[:200]
+    def _record_failure(self, error: Exception) -> None:
+        """Sets `error`, which makes picks uniform until the next labels give the model another try."""
+        self.error = f"{type(error).__name__}: {error}"[:_MAX_ERROR_LENGTH]
+
+    def _default_estimator(self) -> "Committee":
+        from streamsample.learning.estimators import OnlineClassifier, OnlineRegressor
+
+        shared: dict[str, Any] = {
+            "features": self._events.features,
+            "categorical": self._events.categorical,
+            "n_models": self.strategy.members,
+            "seed": self._seed,
+        }
+        if self.task.numeric:
+            return OnlineRegressor(**shared)
+        return OnlineClassifier(self.task.classes, loss=self.task.loss, balanced=self.task.balanced, **shared)
+
+    def _user_estimator(self, template: Any, name: str) -> "Committee":
+        from streamsample.learning.user_model import UserCommittee
+
+        try:
+            return UserCommittee(self.task, template, self._encoder, self.strategy.members, self._seed)
+        except ConfigError as error:
+            raise ConfigError(f'model = "{name}" cannot be used: {error}') from error
+        except Exception as error:
+            raise ConfigError(f'model = "{name}" cannot be built: {type(error).__name__}: {error}') from error
 
 
-def _sequence(records: Sequence[Record]) -> Sequence[Record]:
+def _as_sequence(records: Sequence[Record]) -> Sequence[Record]:
     return records if isinstance(records, Sequence) else as_list(records)
 
 
-def _spelled_ids(ids: Iterable[Hashable]) -> list[str | None]:
-    """As text, so that 603 and "603" are one id, and none is taken for the number given to a record without one."""
-    return texts(list(ids))
+def _check_lengths(records: Sequence[Record], labels: Sequence[Any], ids: Sequence[Hashable] | None) -> None:
+    if len(labels) == len(records) and (ids is None or len(ids) == len(records)):
+        return
+    counts = f"{len(records):,} records, {len(labels):,} labels"
+    if ids is not None:
+        counts += f" and {len(ids):,} ids"
+    raise RecordError(f"each record needs one label and id, but there are {counts}")
 
 
-def _strategy(task: Task, given: Any, folder: Path) -> Strategy:
-    if given == "default":
-        given = "spread" if task.numeric else "margin"
-    if isinstance(given, str):
-        given = STRATEGIES.get(given) or imported("strategy", given, folder)
-    if not isinstance(given, Strategy):
-        own = next((known for known in STRATEGIES.values() if known.score is given), None)
-        given = own or Strategy(given, members=COMMITTEE_SIZE if task.numeric else 1)
-    return given._replace(sharpness=task.sharpness or given.sharpness)  # type: ignore[no-any-return]
+def _costs_implied_by_threshold(task: Task) -> Floats:
+    """Returns the cost matrix under which production's threshold is the best one."""
+    positive = task.positive_index
+    negative = 1 - positive
+    costs = np.zeros((2, 2))
+    costs[negative, positive] = task.threshold
+    costs[positive, negative] = 1 - task.threshold
+    return costs
+
+
+def _resolve_model(model: Any, folder: Path) -> Any:
+    """Imports a model that is given as "module:name". Any other object is returned as it is."""
+    if not isinstance(model, str):
+        return model
+    if ":" not in model:
+        raise SettingError("model", 'should be "default", "production" or "module:name"', model)
+    return imported("model", model, folder)
+
+
+def _resolve_strategy(task: Task, choice: Any, folder: Path) -> Strategy:
+    """Returns the strategy for a name, a "module:name" or a function, with the task's sharpness if it sets one."""
+    if choice == "default":
+        choice = "spread" if task.numeric else "margin"
+    if isinstance(choice, str):
+        choice = STRATEGIES.get(choice) or imported("strategy", choice, folder)
+    if isinstance(choice, Strategy):
+        strategy = choice
+    else:
+        custom = Strategy(choice, members=COMMITTEE_SIZE if task.numeric else 1)
+        strategy = next((built_in for built_in in STRATEGIES.values() if built_in.score is choice), custom)
+    return strategy._replace(sharpness=task.sharpness or strategy.sharpness)

@@ -1,53 +1,71 @@
-"""Finds crowds of near-identical events, by hashes under which such events collide."""
+"""Finds near-duplicate events by locality-sensitive hashing."""
 
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamsample.core.values import Ints
+from streamsample.core.values import Hashes, Ints
 from streamsample.learning.features import FeatureTable
-from streamsample.learning.scaling import Scaler
+from streamsample.learning.scaling import TableScaler
 
-BANDS, BUCKETS = 5, 2**14  # a crowd is caught if any one band keeps it in one bucket
-_DIRECTIONS, _CELL = 8, 0.4  # numbers are alike if they share a cell, of this many spreads, in that many directions
-_MIN_HASHES = 3
-_SCALE_LIFE, _SCALE_ROWS = 100_000, 500  # events
+BANDS = 5  # Events count as near-duplicates if they share a bucket in any one band.
+BUCKETS = 2**14
+
+# In a band, numbers collide if they fall in the same cell along each of several random projections.
+_PROJECTIONS = 8
+_CELL_WIDTH = 0.4  # in standard deviations
+_MIN_HASHES = 3  # In a band, tokens collide if this many MinHash values agree.
+
+_RESCALE_AFTER = 100_000  # events
+_ENOUGH_ROWS_TO_SCALE = 500
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing's multiplier
 
 
 class NearDuplicates:
+    """Hashes events to buckets, so that those with nearly the same features tend to collide."""
+
     def __init__(self, seed: int) -> None:
         self._seed = seed % 2**64
-        self._odd = (
-            np.random.default_rng(self._seed).integers(2**62, size=(2, BANDS, _DIRECTIONS), dtype=np.uint64) * 2 + 1
-        )
-        self._scaler: Scaler | None = None
-        self._scaled_from = self._since_scaled = 0
+        rng = np.random.default_rng(self._seed)
+        odd_numbers = rng.integers(2**62, size=(2, BANDS, _PROJECTIONS), dtype=np.uint64) * 2 + 1
+        self._cell_multipliers = odd_numbers[0]
+        self._token_multipliers = odd_numbers[1, :, :_MIN_HASHES, None]
+        self._scaler: TableScaler | None = None
+        self._scaler_rows = 0  # the size of the batch that the scaler was built from
+        self._events_since_scaling = 0
 
     def buckets(self, table: FeatureTable) -> Ints:
-        """A row per band, and a column per event."""
-        codes = self._of_numbers(table) + self._of_tokens(table)
-        return ((codes * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)) % BUCKETS).astype(np.int64)
+        """Returns each event's bucket in each band: a row per band, and a column per event."""
+        hashes = self._hash_numbers(table) + self._hash_tokens(table)
+        return ((hashes * _MIXER >> np.uint64(40)) % BUCKETS).astype(np.int64)
 
-    def _of_numbers(self, table: FeatureTable) -> NDArray[np.uint64]:
-        count = len(table.numbers)
-        self._since_scaled += count
-        # New scales move every cell, so they are taken seldom: from a larger batch, or when the old ones are stale.
-        if not self._scaler or 2 * self._scaled_from <= min(count, _SCALE_ROWS) or self._since_scaled > _SCALE_LIFE:
-            self._scaler, self._scaled_from, self._since_scaled = Scaler(table), count, 0
-            rng, width = np.random.default_rng(self._seed), self._scaler.width
-            cell = _CELL * min(1, (width or 1) / 4)  # or one or two features would leave too few cells
-            self._shifts = rng.random(BANDS * _DIRECTIONS)
-            self._directions = rng.normal(size=(width, BANDS * _DIRECTIONS)) / (cell * math.sqrt(width or 1))
-        places = self._scaler(table) @ self._directions
-        cells = np.floor(np.add(places, self._shifts, out=places), out=places).astype(np.int64).view(np.uint64)
-        return np.einsum("nbd,bd->bn", cells.reshape(count, BANDS, _DIRECTIONS), self._odd[0])  # type: ignore[no-any-return]
+    def _hash_numbers(self, table: FeatureTable) -> Hashes:
+        row_count = len(table.numbers)
+        self._events_since_scaling += row_count
+        # New scales move every cell, so they are taken only from a much larger batch, or when the old ones are stale.
+        is_much_larger = 2 * self._scaler_rows <= min(row_count, _ENOUGH_ROWS_TO_SCALE)
+        if self._scaler is None or is_much_larger or self._events_since_scaling > _RESCALE_AFTER:
+            self._scaler = TableScaler(table)
+            self._scaler_rows = row_count
+            self._events_since_scaling = 0
+            self._draw_projections(self._scaler.width)
+        projected = self._scaler.transform(table) @ self._projections
+        projected += self._shifts
+        cells = np.floor(projected, out=projected).astype(np.int64).view(np.uint64)
+        hashes: Hashes = np.einsum("nbp,bp->bn", cells.reshape(row_count, BANDS, _PROJECTIONS), self._cell_multipliers)
+        return hashes
 
-    def _of_tokens(self, table: FeatureTable) -> NDArray[np.uint64]:
-        """Min-hashes: two sets of tokens agree in one as often as they overlap."""
-        codes = np.zeros((BANDS, len(table.numbers)), np.uint64)
+    def _draw_projections(self, width: int) -> None:
+        rng = np.random.default_rng(self._seed)
+        cell_width = _CELL_WIDTH * min(1, (width or 1) / 4)  # Otherwise one or two features would give too few cells.
+        self._shifts = rng.random(BANDS * _PROJECTIONS)
+        self._projections = rng.normal(size=(width, BANDS * _PROJECTIONS)) / (cell_width * math.sqrt(width or 1))
+
+    def _hash_tokens(self, table: FeatureTable) -> Hashes:
+        """Sums MinHash values. Two sets of tokens agree in one with a probability equal to their Jaccard similarity."""
+        hashes = np.zeros((BANDS, len(table.numbers)), np.uint64)
         if len(table.rows):
-            firsts = np.flatnonzero(np.diff(table.rows, prepend=-1))
-            hashed = (table.slots.astype(np.uint64) + 1) * self._odd[1, :, :_MIN_HASHES, None]
-            codes[:, table.rows[firsts]] = np.minimum.reduceat(hashed, firsts, axis=2).sum(axis=1)
-        return codes
+            first_tokens = np.flatnonzero(np.diff(table.rows, prepend=-1))
+            token_hashes = (table.slots.astype(np.uint64) + 1) * self._token_multipliers
+            hashes[:, table.rows[first_tokens]] = np.minimum.reduceat(token_hashes, first_tokens, axis=2).sum(axis=1)
+        return hashes
