@@ -1,4 +1,4 @@
-"""`simulate`."""
+"""The `simulate` command, which compares strategies on a labelled file."""
 
 import json
 from argparse import Namespace
@@ -11,46 +11,58 @@ from streamsample.formats.csv_rows import WantedColumns
 from streamsample.formats.labelled_table import LabelledTable
 from streamsample.formats.reading import read_records
 
-
-def read_examples(args: Namespace) -> LabelledTable:
-    columns = WantedColumns([args.label], [*args.ignore, *args.categorical], args.categorical)
-    return LabelledTable.of(
-        list(read_records(Path(args.file), columns)), args.label, args.ignore, args.numeric, args.classes
-    )
+_DEFAULT_PLOT = Path("learning-curves.svg")
 
 
 def simulate(args: Namespace) -> int:
+    """Prints the results and draws the learning curves. With --json, it draws them only if --plot asks."""
     from streamsample.simulation.plot import learning_curves
     from streamsample.simulation.study import Plan, study
 
     plan = Plan(args.strategy, args.budget, args.delay, args.seeds, args.in_order, args.pool)
-    note_set_aside((examples := read_examples(args)).set_aside)
-    found = study(examples, plan, model=args.model, categorical=args.categorical)
-    print(json.dumps(found, indent=2) if args.json else _as_text(found))
-    if plot := args.plot or (None if args.json else Path("learning-curves.svg")):
-        plot.write_text(learning_curves(found), "utf-8")
-        if not args.json:
-            print(f"\nThe learning curves are in {plot}")
+    examples = _read_examples(args)
+    note_set_aside(examples.set_aside)
+    results = study(examples, plan, model=args.model, categorical=args.categorical)
+    if args.json:
+        print(json.dumps(results, indent=2))
+        if args.plot:
+            args.plot.write_text(learning_curves(results), "utf-8")
+    else:
+        print(_as_text(results))
+        plot_path = args.plot or _DEFAULT_PLOT
+        plot_path.write_text(learning_curves(results), "utf-8")
+        print(f"\nThe learning curves are in {plot_path}")
     return 0
 
 
-def _as_text(found: dict[str, Any]) -> str:
-    style = ".4g" if "absolute" in found["metric"] else ".2%"
-    rows = [["strategy", "labels", "delay", found["metric"], "95% interval", "against random picks"]]
-    for run in found["runs"]:
-        for name, own in run["strategies"].items():
-            interval = "" if own["low"] is None else f"{own['low']:{style}} to {own['high']:{style}}"
-            rows.append(
-                [name, f"{own['labels']:,}", str(run["delay"]), f"{own['error']:{style}}", interval, _saving(own)]
-            )
-    return "\n".join([f"{found['rows']:,} rows, a quarter of them held out; {found['seeds']} seeds", "", *table(rows)])
+def _read_examples(args: Namespace) -> LabelledTable:
+    columns = WantedColumns([args.label], [*args.ignore, *args.categorical], args.categorical)
+    records = list(read_records(Path(args.file), columns))
+    return LabelledTable.of(records, args.label, args.ignore, args.numeric, args.classes)
 
 
-def _saving(own: dict[str, Any]) -> str:
-    if own["saves"] is None:
+def _as_text(results: dict[str, Any]) -> str:
+    """Returns a heading, and a table with a row per run and strategy."""
+    error_format = ".4g" if "absolute" in results["metric"] else ".2%"
+    rows = [["strategy", "labels", "delay", results["metric"], "95% interval", "against random picks"]]
+    for run in results["runs"]:
+        for strategy, summary in run["strategies"].items():
+            error = format(summary["error"], error_format)
+            interval = ""
+            if summary["low"] is not None:
+                interval = f"{summary['low']:{error_format}} to {summary['high']:{error_format}}"
+            rows.append([strategy, f"{summary['labels']:,}", str(run["delay"]), error, interval, _saving(summary)])
+    heading = f"{results['rows']:,} rows, a quarter of them held out; {results['seeds']} seeds"
+    return "\n".join([heading, "", *table(rows)])
+
+
+def _saving(summary: dict[str, Any]) -> str:
+    """Describes how a strategy compares with random picks."""
+    saved = summary["saves"]
+    if saved is None:
         return ""
-    if not own["is_clear"]:
+    if not summary["is_clear"]:
         return "no clear difference"
-    more = "more than " if own["at_least"] else ""
-    verdict = f"saves {more}{own['saves']:,} labels" if own["saves"] >= 0 else f"wastes {-own['saves']:,} labels"
-    return f"{verdict}: they need {more}{own['random_labels']:,}"
+    more_than = "more than " if summary["at_least"] else ""
+    verdict = f"saves {more_than}{saved:,} labels" if saved >= 0 else f"wastes {-saved:,} labels"
+    return f"{verdict}: they need {more_than}{summary['random_labels']:,}"

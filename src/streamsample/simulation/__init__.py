@@ -1,4 +1,4 @@
-"""Experiments on labelled examples, with the daemon's own logic and no server."""
+"""Active learning experiments on labelled examples, with the daemon's own logic and no server."""
 
 from streamsample.simulation import oracles, queries, selectors
 from streamsample.simulation.pool import Pool

@@ -1,4 +1,4 @@
-"""Query strategies choose, of a pool's candidates, those to ask."""
+"""Queries, which choose the points to label from a pool's candidates."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -11,41 +11,53 @@ from streamsample.learning.strategies import Beliefs, committee, entropy, least_
 from streamsample.simulation.pool import Pool, Query
 
 __all__ = ["argmax", "argmin", "committee", "entropy", "expected_error", "least_confidence", "margin", "spread"]
-_LOSSES = {"0/1": least_confidence, "log": entropy}  # each in proportion to the loss that the model itself expects
-_UNLIKELY = 0.01
+
+# Each of these strategies is proportional to the loss that the model expects of itself.
+_EXPECTED_LOSSES = {"0/1": least_confidence, "log": entropy}
+_MIN_PROBABILITY = 0.01  # A less likely class is not worth a fit.
 
 
 def argmax(score: Callable[[Beliefs], Floats]) -> Query:
+    """Returns a query for the candidates with the highest scores."""
     return argmin(lambda beliefs: -np.asarray(score(beliefs), np.float64))
 
 
 def argmin(score: Callable[[Beliefs], Floats]) -> Query:
-    return lambda pool, candidates, count: candidates[
-        np.argsort(score(pool.beliefs(candidates)), kind="stable")[:count]
-    ]
+    """Returns a query for the candidates with the lowest scores."""
+
+    def query(pool: Pool, candidates: Ints, count: int) -> Ints:
+        order = np.argsort(score(pool.beliefs(candidates)), kind="stable")
+        return candidates[order[:count]]
+
+    return query
 
 
 def expected_error(loss: Literal["0/1", "log"] = "0/1", tries: int = 25, judged_on: int = 500) -> Query:
-    """Expected error reduction (Roy and McCallum 2001): the points whose answers would leave the least expected loss.
+    """Returns a query for the points whose labels would leave the least expected loss (Roy and McCallum 2001).
 
-    Each try costs a fit per likely class. So only `tries` more candidates than are wanted are tried, the most
-    uncertain, and the loss is taken on `judged_on` random points of the pool.
+    Trying a point costs one fit per likely class. So only the most uncertain candidates are tried, `tries` more than
+    are wanted, and the loss is estimated on `judged_on` random points of the pool.
     """
-    if loss not in _LOSSES:
+    if loss not in _EXPECTED_LOSSES:
         raise ConfigError(f'loss = "{loss}" should be "0/1" or "log"')
 
     def query(pool: Pool, candidates: Ints, count: int) -> Ints:
-        if not (classes := pool.learner.task.classes):
+        classes = pool.learner.task.classes
+        if not classes:
             raise ConfigError("expected error reduction needs classes")
-        tried = argmax(margin)(pool, candidates, count + tries)
-        judges = pool.learner.features([pool.events[at] for at in pool.rng.permutation(len(pool))[:judged_on]])
+        shortlist = argmax(margin)(pool, candidates, count + tries)
+        evaluation_points = pool.rng.permutation(len(pool))[:judged_on]
+        evaluation_set = pool.learner.features([pool.events[point] for point in evaluation_points])
 
-        def expected_loss(point: int, chances: Floats) -> float:
-            likely = np.flatnonzero(chances >= min(_UNLIKELY, chances.max()))
-            left = [_LOSSES[loss](pool.supposing(point, classes[at]).beliefs(judges)).mean() for at in likely]
-            return float(np.average(left, weights=chances[likely]))
+        def loss_after_labelling(point: int, probabilities: Floats) -> float:
+            likely_classes = np.flatnonzero(probabilities >= min(_MIN_PROBABILITY, probabilities.max()))
+            losses = []
+            for index in likely_classes:
+                beliefs = pool.supposing(point, classes[index]).beliefs(evaluation_set)
+                losses.append(_EXPECTED_LOSSES[loss](beliefs).mean())
+            return float(np.average(losses, weights=probabilities[likely_classes]))
 
-        losses = list(map(expected_loss, tried.tolist(), pool.beliefs(tried).probabilities))
-        return tried[np.argsort(losses)[:count]]
+        expected_losses = list(map(loss_after_labelling, shortlist.tolist(), pool.beliefs(shortlist).probabilities))
+        return shortlist[np.argsort(expected_losses)[:count]]
 
     return query
