@@ -6,7 +6,7 @@ from statistics import fmean
 
 from streamsample.services.report import sections
 from streamsample.services.report.reader import ReportReader
-from streamsample.stats.breakdown import Question
+from streamsample.stats.breakdown import ReportOptions
 from support.project import T0
 
 SOURCE = {"path": "events.jsonl", "id": "id", "time": "ts"}
@@ -58,10 +58,10 @@ def assert_following_equals_reading_afresh(project):
     scored(project, traffic(300), **task).run()
     with project.session() as session:
         reader = ReportReader(session, "t")
-        before = sections.report(reader, Question())
+        before = sections.report(reader, ReportOptions())
         scored(project, traffic(300, start=300), **task).run()
         project.answer("t", true_answers(project.rows("queue", "t")))
-        after = sections.report(reader, Question())
+        after = sections.report(reader, ReportOptions())
     assert after == report(project)
     assert after != before
     assert after["answers"]["labels"] == 100  # a third of them natural

@@ -1,14 +1,18 @@
 """Consumer groups that a second copy or a foreign consumer also uses. Every test runs with each client library."""
 
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import kafka
 import pytest
 
+from streamsample.config.servers import Kafka
+from streamsample.core.times import system_clock
+from streamsample.errors import UnavailableError
+from streamsample.transport.kafka.connect import open_client
 from support.kafka_scenarios import CLIENTS, SOURCE, downgrade_state, event_status, events
 from support.project import Project
-from support.servers import LocalRedis, wait_for
+from support.servers import LocalKafka, LocalRedis, wait_for
 
 
 @pytest.fixture(params=CLIENTS)
@@ -87,3 +91,21 @@ def test_status_shows_the_lag_of_partitions_that_nobody_reads(project, topics):
         topics.pour(topic, events(30, 70))
         wait_for(lambda: has_half() and read_plus_lag() == 70, 15)
         assert event_status(project)["lag"] >= 20
+
+
+def test_groups_can_still_be_described_after_the_broker_has_restarted():
+    def describes(client):
+        with suppress(UnavailableError):
+            return client.group("unused") == (set(), False)
+        return False
+
+    with LocalKafka() as broker:
+        settings = [Kafka.parse({"bootstrap": broker.bootstrap, "client": name}) for name in CLIENTS]
+        with (
+            closing(open_client(settings[0], system_clock)) as one,
+            closing(open_client(settings[1], system_clock)) as two,
+        ):
+            wait_for(lambda: describes(one) and describes(two))
+            broker.kill()
+            broker.start()
+            wait_for(lambda: describes(one) and describes(two), 45)

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import fromstring
 import pytest
 
 from streamsample.core import times
-from streamsample.core.rows import LabelledRow, decoded
+from streamsample.core.rows import LabelledRow, decode_rows
 from streamsample.errors import UnavailableError, WipedError
 from streamsample.label_studio import board, exchange
 from streamsample.label_studio.api import Api
@@ -541,7 +541,7 @@ def test_an_item_that_an_audit_reopens_is_asked_again(new_feed, studio, user, la
     studio.annotate(consumer.tasks()[0], chose("ham"))
     consumer.once()
     with consumer.project.session() as session:
-        AnnotationWriter(session, "t").ask_again(list(decoded(session.output.read("labelled"), LabelledRow)), 1)
+        AnnotationWriter(session, "t").ask_again(list(decode_rows(session.output.read("labelled"), LabelledRow)), 1)
     assert "1 sent" in consumer.once()
     assert (consumer.once(), consumer.queued()) == ("", ["0"])
     studio.annotate(consumer.tasks()[1], chose(label), user)

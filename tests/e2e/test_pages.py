@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from support.project import HOUR, T0
 from support.servers import UnavailableError, wait_for
-from tests.conftest import skipping_outside_ci
+from support.skipping import skipping_outside_ci
 
 HOSTILE = '<img src="/planted" onerror="document.title = 1"><script>document.title = 1</script>'
 PIXEL = "data:image/gif;base64,R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw=="

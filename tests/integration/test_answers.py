@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from streamsample.core import times
-from streamsample.core.rows import LabelledRow, Vote, decoded, lines
+from streamsample.core.rows import LabelledRow, Vote, decode_rows, encode_rows
 from streamsample.labelling.journal import Answer
 from streamsample.services.queue.annotations import AnnotationWriter
 from support.project import DAY, T0
@@ -45,18 +45,18 @@ def exclude(project, *names):
 
 def reopen(project):
     with project.session() as session:
-        rows = list(decoded(session.output.read("labelled"), LabelledRow))
+        rows = list(decode_rows(session.output.read("labelled"), LabelledRow))
         assert AnnotationWriter(session, "t").ask_again(rows[-1:], 1) == 1
 
 
 def journal_unchecked(project, *answers):
     """Journals (annotator, label) pairs on item 0 as version 0.1 did: with no regard to overlap or to case."""
     with project.session() as session:
-        item = AnnotationWriter(session, "t").queue_manager.queue.items(["0"])["0"]
+        item = AnnotationWriter(session, "t").queue.items(["0"])["0"]
         now = times.iso(times.system_clock())
         votes = [Vote("answer", label, annotator, "file", now) for annotator, label in answers]
         entries = [Answer("0", item, votes[:count]) for count in range(1, len(votes) + 1)]
-        session.output.write("journal", lines(entries))
+        session.output.write("journal", encode_rows(entries))
     return project.run()
 
 
@@ -105,7 +105,7 @@ def test_answers_beyond_the_overlap_are_kept_but_outvote_nobody(project, overlap
 def test_an_answer_to_an_expired_item_replaces_nobodys_either(project):
     answer(with_full_queue(project), "first", "ham")
     with project.session() as session:
-        AnnotationWriter(session, "t").queue_manager.queue.expire(times.system_clock() + 30 * DAY * times.SECOND)
+        AnnotationWriter(session, "t").queue.expire(times.system_clock() + 30 * DAY * times.SECOND)
     assert answer(project, "second", "spam").code == 1
     assert final_label(project) == "ham"
 
@@ -113,9 +113,9 @@ def test_an_answer_to_an_expired_item_replaces_nobodys_either(project):
 def test_of_two_servers_that_each_saw_no_answer_the_first_in_the_journal_wins(project, monkeypatch):
     with with_full_queue(project).session() as session:
         annotation_writer = AnnotationWriter(session, "t")
-        unanswered = annotation_writer.queue_manager.queue.answers_so_far(["0"])
+        unanswered = annotation_writer.queue.answers_so_far(["0"])
         answer(project, "first", "ham")
-        monkeypatch.setattr(annotation_writer.queue_manager.queue, "answers_so_far", lambda _: unanswered)
+        monkeypatch.setattr(annotation_writer.queue, "answers_so_far", lambda _: unanswered)
         annotation_writer.record([("0", Vote("answer", "spam", "second", "api", times.iso(times.system_clock())))])
     assert final_label(project.run()) == "ham"
 
@@ -169,7 +169,7 @@ def test_stored_votes_under_two_spellings_count_once(project):
 
 def test_assignments_stored_under_a_capitalised_name_still_belong_to_that_annotator(project):
     with with_full_queue(project, overlap=2).session() as session:
-        queue = AnnotationWriter(session, "t").queue_manager.queue
+        queue = AnnotationWriter(session, "t").queue
         answered, held = (item.id for item in queue.claim("a", 2).items)
         answer(project, "a", "ham", item=answered)
         client = session.store.client

@@ -33,7 +33,7 @@ def test_record_counts_that_do_not_balance_are_shown(project):
     assert "every record is accounted for" in configure_job(project, events(50), events(9)).ok("run").err
     with project.session() as session:
         session.store.client.hincrby(session.store.home.key("held-events:t", "counts"), "observed", 1)
-    assert "the books do not balance" in project.ok("status").out
+    assert "the record counts do not add up" in project.ok("status").out
 
 
 def test_a_dead_letter_is_replayed_only_to_the_stages_that_missed_it(project):

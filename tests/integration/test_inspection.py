@@ -67,7 +67,7 @@ def test_explain_says_what_became_of_an_id(project):
     assert f"sample s: in, with probability {sampled['probability']:.3g}, stratum a" in explain(sampled["id"])
     assert "task t: observed as true (feedback, revision 1" in explain("e1")
     assert "task t: defaulted as false" in explain("e2")
-    assert "is waiting, until the labels' clock reaches 2023-11-15T09:06:00" in explain("e48")
+    assert "is waiting, until the labels' watermark reaches 2023-11-15T09:06:00" in explain("e48")
     assert "found no event" in explain("ghost")
     assert 'dead letter events:0:50 has this text in its record: the time field "ts" is missing' in explain("broken")
     assert "never read" in explain("nobody")

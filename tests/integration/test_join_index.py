@@ -158,12 +158,12 @@ def test_a_new_partition_sets_the_watermark_back_and_its_labels_find_their_event
         first = ScriptedWorker(session, logs)
         first.read(EVENTS, 100)
         first.read(LABELS)
-        first.settle()
+        first.process_stored()
         second = ScriptedWorker(session, logs | {("labels", 1): [record(f"old-{n}", n + 5) for n in range(20)]})
         turns = [(EVENTS, 10, first), (EVENTS, 10, second), (("labels", 1), 20, first)]
         for partition, record_count, matching_worker in turns:
             second.read(partition, record_count)
-            matching_worker.settle()
+            matching_worker.process_stored()
     assert join_status(project)["events"]["observed"] == 20
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from streamsample.services.report import sections
 from streamsample.services.report.reader import ReportReader
-from streamsample.stats.breakdown import Question
+from streamsample.stats.breakdown import ReportOptions
 from support.project import DAY, HOUR, T0
 from support.scored_clicks import (
     FEEDBACK,
@@ -69,7 +69,7 @@ def test_held_events_weigh_back_to_the_traffic_and_a_report_keeps_bounded_rows(p
     scored(project, events, feedback=FEEDBACK | {"hold": 0.2, "hold_by": "p"}).run("--complete-until", "now")
     whole = report(project)["feedback"]
     with project.session() as session:
-        thinned = sections.report(ReportReader(session, "t", max_rows=400), Question())["feedback"]
+        thinned = sections.report(ReportReader(session, "t", max_rows=400), ReportOptions())["feedback"]
     assert thinned["labels"] <= 800 < whole["labels"] < 3000
     for figures in (whole, thinned):
         share = figures["classes"][1]["share"]

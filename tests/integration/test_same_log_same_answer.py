@@ -35,7 +35,7 @@ def play(project, logs, rng):
                 partitions = rng.choices(list(logs), k=2)
                 workers[turn].read_together({partition: rng.choice([1, 2, 5, 20, 100]) for partition in partitions})
             elif chance < 0.85:
-                workers[turn].settle()
+                workers[turn].process_stored()
             elif chance < 0.95:
                 workers[turn].confirm()
             else:

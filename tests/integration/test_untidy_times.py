@@ -12,7 +12,7 @@ from streamsample import Joiner
 from streamsample.core import times
 from streamsample.services.report.reader import ReportReader
 from streamsample.services.report.sections import report as read_report
-from streamsample.stats.breakdown import Question
+from streamsample.stats.breakdown import ReportOptions
 from support.project import DAY, HOUR, T0
 from support.scripted import NO_BROKER, ScriptedWorker
 
@@ -151,11 +151,11 @@ def test_a_natural_label_answers_a_late_event_for_a_reader_that_follows_the_outp
         labels.append({"id": "late", "ts": T0 + 1})
         worker.finish()
         following = ReportReader(session, "t")
-        read_report(following, Question())
+        read_report(following, ReportOptions())
         events.append({"id": "next", "ts": T0 + 10 * DAY + 2 * HOUR, "said": True})
         worker.finish()
         project.answer("t", [{"id": item["id"], "label": True} for item in project.rows("queue", "t")])
-        assert read_report(following, Question())["answers"]["labels"] == 14
+        assert read_report(following, ReportOptions())["answers"]["labels"] == 14
 
 
 def test_late_events_are_still_welcome_after_a_rebuild(project):

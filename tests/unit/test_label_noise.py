@@ -5,7 +5,7 @@ import pytest
 from cleanlab.count import compute_confident_joint
 
 from streamsample.dataset.confident_learning import confident_joint
-from streamsample.dataset.findings import findings
+from streamsample.dataset.findings import label_audit_report
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -28,7 +28,9 @@ def simulate_audit(spread, noise=(0, 0), count=1000):
     second = 1 / (1 + np.exp(rng.normal(0, spread, count)))
     truths = (rng.random(count) < second).astype(int)
     is_wrong = rng.random(count) < np.take(noise, truths)
-    report = findings(truths ^ is_wrong, np.column_stack([1 - second, second]), "ab", range(count), ["given"] * count)
+    report = label_audit_report(
+        truths ^ is_wrong, np.column_stack([1 - second, second]), "ab", range(count), ["given"] * count
+    )
     return report, set(np.flatnonzero(is_wrong).tolist())
 
 

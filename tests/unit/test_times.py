@@ -21,12 +21,12 @@ NOON = 1_709_640_000 * 10**6  # 2024-03-05T12:00:00Z
     ],
 )
 def test_every_spelling_of_a_time_gives_the_same_instant(value):
-    assert times.instant(value) == NOON
+    assert times.parse_time(value) == NOON
 
 
 @pytest.mark.parametrize("value", ["2024-03-05", "20240305", 20240305])
 def test_a_bare_date_is_midnight_utc(value):
-    assert times.instant(value) == NOON - 12 * times.HOUR
+    assert times.parse_time(value) == NOON - 12 * times.HOUR
 
 
 @pytest.mark.parametrize(
@@ -35,13 +35,13 @@ def test_a_bare_date_is_midnight_utc(value):
 )
 def test_a_value_that_is_not_a_plausible_time_is_refused(value):
     with pytest.raises(RecordError, match="is not a"):
-        times.instant(value)
+        times.parse_time(value)
 
 
 def test_an_ambiguous_date_is_never_guessed():
     with pytest.raises(RecordError, match="time_format"):
-        times.instant("05/03/2024 12:00")
-    assert times.instant("05/03/2024 12:00", "%d/%m/%Y %H:%M") == NOON
+        times.parse_time("05/03/2024 12:00")
+    assert times.parse_time("05/03/2024 12:00", "%d/%m/%Y %H:%M") == NOON
 
 
 @given(st.lists(st.integers(10**8, 10**11), min_size=1), st.sampled_from([1, 1.0001, 10**3, 10**6, 10**9]))
@@ -49,7 +49,7 @@ def test_the_fast_path_for_epochs_agrees_with_the_slow_one(seconds, scale):
     values = [value * scale for value in seconds]
     column = times.epoch_column(values)
     if column is not None:
-        assert column.tolist() == list(map(times.instant, values))
+        assert column.tolist() == list(map(times.parse_time, values))
 
 
 @given(st.integers(-(2 * 10**15), 4 * 10**15))

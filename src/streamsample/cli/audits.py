@@ -9,7 +9,7 @@ from typing import Any
 
 from streamsample.cli.render import table
 from streamsample.cli.tables import read_dataset
-from streamsample.core.values import text
+from streamsample.core.values import canonical_string
 from streamsample.errors import InputError
 
 _SUSPECTS_SHOWN = 20
@@ -62,7 +62,12 @@ def _label_audit_as_text(audit: dict[str, Any], id_heading: str) -> str:
         if figures["noise_rate"] is not None
     ]
     suspect_rows = [
-        [str(suspect), f"{text(detail['label'])}", f"{text(detail['likelier'])}", f"{detail['self_confidence']:.3f}"]
+        [
+            str(suspect),
+            f"{canonical_string(detail['label'])}",
+            f"{canonical_string(detail['likelier'])}",
+            f"{detail['self_confidence']:.3f}",
+        ]
         for suspect, detail in zip(audit["suspects"][:_SUSPECTS_SHOWN], audit["details"], strict=False)
     ]
     lines = [_verdict(audit)]

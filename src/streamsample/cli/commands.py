@@ -21,7 +21,7 @@ from streamsample.formats.writing import write_lines, write_table
 from streamsample.services import fingerprint, lifecycle, results
 from streamsample.services.advice import advised_status
 from streamsample.services.epochs import look_up_ends
-from streamsample.services.queue.answer_files import take_answers
+from streamsample.services.queue.answer_files import record_answers
 from streamsample.services.session import Session, open_session
 from streamsample.services.status import queue_status
 
@@ -94,7 +94,7 @@ def queue(args: Namespace) -> int:
 
 def label(args: Namespace) -> int:
     with verified(args) as session:
-        receipt = take_answers(session, args.task, Path(args.file), args.overrule)
+        receipt = record_answers(session, args.task, Path(args.file), args.overrule)
     print(
         f"{receipt.recorded:,} answers recorded, {receipt.already_known:,} already known, "
         f"{receipt.blank:,} without a label, {len(receipt.refused):,} refused"
@@ -117,12 +117,12 @@ def report(args: Namespace) -> int:
     from streamsample.cli.render_report import render_report
     from streamsample.services.report import sections
     from streamsample.services.report.reader import ReportReader
-    from streamsample.stats.breakdown import Question
+    from streamsample.stats.breakdown import ReportOptions
 
     since, until = _time_range(args)
     every = read_duration("--every", args.every)
     window = read_duration("--window", args.window)
-    question = Question(since, until, every, args.precision, window)
+    question = ReportOptions(since, until, every, args.precision, window)
     with verified(args) as session:
         figures = sections.report(ReportReader(session, args.task, args.by), question)
     print(json.dumps(figures, indent=2) if args.json else render_report(figures))

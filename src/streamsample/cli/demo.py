@@ -17,7 +17,7 @@ from streamsample.core.values import Record
 from streamsample.learning.learner import Learner
 from streamsample.services import results
 from streamsample.services.export.latest import Latest
-from streamsample.services.queue.answer_files import take_answers
+from streamsample.services.queue.answer_files import record_answers
 from streamsample.services.session import Session, open_session
 from streamsample.services.status import status
 from streamsample.worker.assembly import open_worker
@@ -109,7 +109,7 @@ def _replay(
             items = results.open_items(session, TASK)
             answers = ({"id": item.id, "label": truth[item.id], "annotator": "data set"} for item in items)
             _append(folder / "answers.jsonl", answers)
-            take_answers(session, TASK, folder / "answers.jsonl")
+            record_answers(session, TASK, folder / "answers.jsonl")
         today = times.iso(_START + day * times.DAY)[:10]
         _append(folder / "events.jsonl", (event for event in stream if event["ts"].startswith(today)))
         _append(folder / "feedback.jsonl", (label for label in feedback if label["ts"].startswith(today)))

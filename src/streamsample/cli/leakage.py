@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from streamsample.cli.render import table
 from streamsample.cli.running import guarded
 from streamsample.cli.tables import read_dataset
-from streamsample.config.base import imported
+from streamsample.config.base import import_object
 from streamsample.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def _audit_and_print(args: Namespace) -> int:
     named_columns = [name for name in (args.time, args.entity, args.first_known) if name]
     try:
         with redirect_stdout(sys.stderr):  # the user's function may print
-            train = imported("--train", args.train, Path.cwd()) if args.train else None
+            train = import_object("--train", args.train, Path.cwd()) if args.train else None
             data = read_dataset(args, named_columns, uses_all_columns=True)
             audit = audit_leakage(data, args.time, args.window, args.entity, args.first_known, train)
     except SystemExit as error:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from streamsample.cli.render import table
 from streamsample.cli.tables import read_dataset
 from streamsample.core.rows import SPLIT, TRAIN, WEIGHT
-from streamsample.core.values import text
+from streamsample.core.values import canonical_string
 from streamsample.dataset.mixing import schedule
 from streamsample.errors import InputError
 from streamsample.formats.csv_rows import WantedColumns
@@ -61,13 +61,13 @@ def _columns_used_by(call: "Call") -> list[str]:
 
 def _row_counts(data: "Dataset") -> dict[str, Any]:
     """Returns the counts that `prepare` prints. All but `rows` are of the training split."""
-    from streamsample.dataset.making import weights_of
+    from streamsample.dataset.training_split import weights_of
 
     training_count = int(data.is_training.sum())
     labelled = data.frame[data.is_training & data.is_labelled]
     labels = labelled[data.label].to_numpy()
     weights = weights_of(labelled)
-    class_masks = {text(name): labels == name for name in data.classes or ()}
+    class_masks = {canonical_string(name): labels == name for name in data.classes or ()}
     return {
         "rows": len(data),
         "training": training_count,

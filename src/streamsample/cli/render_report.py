@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from streamsample.cli.render import table
 from streamsample.core import times
-from streamsample.core.values import text
+from streamsample.core.values import canonical_string
 from streamsample.stats.intervals import Estimate
 from streamsample.stats.quality import Figures
 
@@ -40,7 +40,7 @@ def _section(title: str, section: Figures, report: Figures) -> Iterator[_Paragra
     if section.get("classes"):
         yield _class_table(section["classes"], report["has_predictions"])
     if len(section["periods"]) > 1:
-        period_length = times.span(int(section["period_seconds"] * times.SECOND))
+        period_length = times.format_duration(int(section["period_seconds"] * times.SECOND))
         by_start = {period["start"][: len("2026-01-01T00:00")]: period for period in section["periods"]}
         yield _breakdown_table(f"{period_length} from", by_start)
     if section["groups"]:
@@ -70,7 +70,7 @@ def _overall_table(section: Figures, report: Figures) -> _Paragraph:
         cut_off = _with_interval(section["window"]["cut_off"])
         cells["cut off"] = f"{cut_off} had no label within the window, so these figures may flatter"
     for curve in section["curves"]:
-        label = text(curve["label"])
+        label = canonical_string(curve["label"])
         cells[f"AUC of {label}"] = _with_interval(curve["auc"], ".3f")
         cells[f"{report['wanted_precision']:.4g} precision for {label}"] = _threshold(curve["wanted"])
     return table(list(cells.items()))
@@ -81,7 +81,7 @@ def _class_table(classes: list[Figures], has_predictions: bool) -> _Paragraph:
     rows = [["class", "labels", *keys]]
     for figures in classes:
         estimates = [_with_interval(figures[key]) for key in keys]
-        rows.append([f"{text(figures['label'])}", f"{figures['labels']:,}", *estimates])
+        rows.append([f"{canonical_string(figures['label'])}", f"{figures['labels']:,}", *estimates])
     return table(rows)
 
 
@@ -143,4 +143,4 @@ def _percent(share: float | None) -> str:
 
 
 def _duration(seconds: float) -> str:
-    return times.span(round(seconds * times.SECOND))
+    return times.format_duration(round(seconds * times.SECOND))

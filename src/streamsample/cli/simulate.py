@@ -6,10 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from streamsample.cli.render import table
-from streamsample.cli.tables import note_set_aside
-from streamsample.formats.csv_rows import WantedColumns
-from streamsample.formats.labelled_table import LabelledTable
-from streamsample.formats.reading import read_records
+from streamsample.cli.tables import read_labelled_table
 
 _DEFAULT_PLOT = Path("learning-curves.svg")
 
@@ -20,8 +17,7 @@ def simulate(args: Namespace) -> int:
     from streamsample.simulation.study import Plan, study
 
     plan = Plan(args.strategy, args.budget, args.delay, args.seeds, args.in_order, args.pool)
-    examples = _read_examples(args)
-    note_set_aside(examples.set_aside)
+    examples = read_labelled_table(args)
     results = study(examples, plan, model=args.model, categorical=args.categorical)
     if args.json:
         print(json.dumps(results, indent=2))
@@ -33,12 +29,6 @@ def simulate(args: Namespace) -> int:
         plot_path.write_text(learning_curves(results), "utf-8")
         print(f"\nThe learning curves are in {plot_path}")
     return 0
-
-
-def _read_examples(args: Namespace) -> LabelledTable:
-    columns = WantedColumns([args.label], [*args.ignore, *args.categorical], args.categorical)
-    records = list(read_records(Path(args.file), columns))
-    return LabelledTable.of(records, args.label, args.ignore, args.numeric, args.classes)
 
 
 def _as_text(results: dict[str, Any]) -> str:

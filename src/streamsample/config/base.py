@@ -21,7 +21,7 @@ from pydantic import (
 
 from streamsample.core import times
 from streamsample.core.fields import flattened
-from streamsample.core.values import Label, shown, text
+from streamsample.core.values import Label, canonical_string, for_message
 from streamsample.errors import ConfigError, RecordError
 
 PERIODS = {"minute": times.MINUTE, "hour": times.HOUR, "day": times.DAY, "week": 7 * times.DAY}
@@ -43,16 +43,16 @@ class SettingError(ConfigError, ValueError):
     """
 
     def __init__(self, key: str, problem: str, value: object = None) -> None:
-        if value is None or _MAY_BE_SECRET.search(f"{key} {shown(value)}"):
+        if value is None or _MAY_BE_SECRET.search(f"{key} {for_message(value)}"):
             super().__init__(f"{key} {problem}")
         else:
-            super().__init__(f"{key} = {shown(value)} {problem}")
+            super().__init__(f"{key} = {for_message(value)} {problem}")
         self.key = key
         self.problem = problem
         self.value = value
 
 
-def choices(word: object, valid: Iterable[str]) -> str:
+def suggest_choices(word: object, valid: Iterable[str]) -> str:
     """Returns the end of an error message: the valid names, after the closest to `word` if any is close."""
     names = list(valid)
     listing = f"choices: {', '.join(names) or 'none'}"
@@ -72,7 +72,7 @@ class Section(BaseModel):
             return table
         for key, value in table.items():
             if key not in cls.model_fields:
-                problem = f"is not a setting; {choices(key, cls.model_fields)}"
+                problem = f"is not a setting; {suggest_choices(key, cls.model_fields)}"
                 raise SettingError(key, problem, None if isinstance(value, dict) else value)
         return table
 
@@ -130,7 +130,7 @@ def _parse_budget(value: Any) -> Budget:
 
 def _parse_instant(value: Any) -> int:
     try:
-        return times.instant(value.isoformat() if isinstance(value, date) else value)
+        return times.parse_time(value.isoformat() if isinstance(value, date) else value)
     except RecordError as error:
         raise ValueError(f'{error}; write it like "2026-01-31T12:00:00Z"') from None
 
@@ -148,7 +148,7 @@ def _parse_where(value: Any) -> dict[str, frozenset[str | None]]:
     where = {}
     for field, allowed in flattened(value).items():  # TOML reads the bare key user.plan as a table in a table
         options = allowed if isinstance(allowed, list) else [allowed]
-        where[field] = frozenset(text(_check_label(option)) for option in options)
+        where[field] = frozenset(canonical_string(_check_label(option)) for option in options)
     return where
 
 
@@ -202,7 +202,7 @@ def read_duration(key: str, value: object) -> int | None:
     return read_argument(lambda duration: _check_positive(_parse_duration(duration)), key, value)
 
 
-def imported(key: str, reference: str, folder: Path) -> Any:
+def import_object(key: str, reference: str, folder: Path) -> Any:
     """Imports the object that the setting `key` names as "module:name". The module may be installed or in `folder`."""
     module, _, name = reference.partition(":")
     if str(folder) not in sys.path:

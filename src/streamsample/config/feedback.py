@@ -52,7 +52,7 @@ class Feedback(SourceSettings):
         """Returns whether the labels are in the same topic or file as the events."""
         return self.place() is not None and self.place() == events.place()
 
-    def fit(self, events: SourceSettings, key: str) -> None:
+    def bind_to_events(self, events: SourceSettings, key: str) -> None:
         """Fills in the defaults that come from the events' settings, and checks that the two sides can be joined.
 
         `key` is this section's key in the config, for errors.

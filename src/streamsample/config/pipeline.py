@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from streamsample.config.base import Name, Section, SettingError, choices
+from streamsample.config.base import Name, Section, SettingError, suggest_choices
 from streamsample.config.environment import apply_environment
 from streamsample.config.feedback import Feedback
 from streamsample.config.queues import Queue
@@ -82,13 +82,13 @@ class Config(Section):
     def sample(self, name: str) -> Sample:
         """Returns the sample of that name, or raises NoSuchError."""
         if name not in self.samples:
-            raise NoSuchError(f'there is no sample "{name}"; {choices(name, self.samples)}')
+            raise NoSuchError(f'there is no sample "{name}"; {suggest_choices(name, self.samples)}')
         return self.samples[name]
 
     def task(self, name: str) -> Task:
         """Returns the task of that name, or raises NoSuchError."""
         if name not in self.tasks:
-            raise NoSuchError(f'there is no task "{name}"; {choices(name, self.tasks)}')
+            raise NoSuchError(f'there is no task "{name}"; {suggest_choices(name, self.tasks)}')
         return self.tasks[name]
 
     def queue(self, name: str) -> Queue:
@@ -135,7 +135,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _check_across_sections(self) -> Self:
         for name, feedback in self.feedbacks().items():
-            feedback.fit(self.events, f"tasks.{name}.feedback")
+            feedback.bind_to_events(self.events, f"tasks.{name}.feedback")
         for key, source in self.sources().items():
             if not source.place():
                 raise SettingError(f"{key}.topic", "is required, or else path")
@@ -160,7 +160,9 @@ class Config(Section):
             return
         for name in self.label_studio.projects:
             if name not in self.queues():
-                raise SettingError(f"label_studio.projects.{name}", f"has no queue; {choices(name, self.queues())}")
+                raise SettingError(
+                    f"label_studio.projects.{name}", f"has no queue; {suggest_choices(name, self.queues())}"
+                )
 
     def _check_topics_and_paths(self) -> None:
         for key, section in {**self.sources(), "output": self.output}.items():
@@ -173,7 +175,7 @@ class Config(Section):
         """Checks each sample's `of`, and limits such a sample to feedback rows unless it uses the field `source`."""
         for name, sample in self.samples.items():
             if sample.of is not None and sample.of not in self.tasks:
-                problem = f"is not a task; {choices(sample.of, self.tasks)}"
+                problem = f"is not a task; {suggest_choices(sample.of, self.tasks)}"
                 raise SettingError(f"samples.{name}.of", problem, sample.of)
             # Feedback and answers each represent the whole traffic, so a sample of both would count it twice.
             if sample.of in self.feedbacks() and "source" not in sample.fields():

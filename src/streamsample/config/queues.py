@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from streamsample.config.base import Fields, Period, Rate, Section, SettingError, Share
 from streamsample.core.fields import is_within
-from streamsample.core.times import DAY, MINUTE, span
+from streamsample.core.times import DAY, MINUTE, format_duration
 
 MAX_ROUND_ITEMS = 10_000
 
@@ -34,7 +34,7 @@ class Queue(Section):
         items = self.round * self.budget.items / self.budget.period
         if not 1 <= items <= MAX_ROUND_ITEMS:
             problem = f"gives {items:.3g} items a round; it should give from 1 to {MAX_ROUND_ITEMS:,}"
-            raise SettingError("round", problem, span(self.round))
+            raise SettingError("round", problem, format_duration(self.round))
         return self
 
     def refuse_masking(self, needed_fields: list[str], key: str) -> None:

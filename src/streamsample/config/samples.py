@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from streamsample.config.base import Fields, Period, Section, SettingError, Where
 from streamsample.core.fields import flattened
-from streamsample.core.values import number
+from streamsample.core.values import to_float
 
 OTHERS = "*"  # in a table of rates or weights, the key for every value that is not listed
 DEFAULT_WINDOWS_KEPT = 1000
@@ -30,14 +30,14 @@ def _parse_weight(value: Any) -> Weight:
             break
         path.append(key)
         value = child
-    if not path or not all(number(weight) >= 0 for weight in value.values()):
+    if not path or not all(to_float(weight) >= 0 for weight in value.values()):
         raise ValueError("should be a field, or weights per value of one, like { plan = { paid = 5, free = 1 } }")
     return Weight(".".join(path), value)
 
 
 def _parse_rates(value: Any) -> dict[str, Any]:
     rates = flattened(value) if isinstance(value, dict) else {OTHERS: value}
-    if not all(0 <= number(rate) <= 1 for rate in rates.values()):
+    if not all(0 <= to_float(rate) <= 1 for rate in rates.values()):
         raise ValueError('should be a share from 0 to 1, or one per stratum, like { US = 0.01, "*" = 0.1 }')
     return rates
 

@@ -10,7 +10,7 @@ from streamsample.config.base import Name, Period, Section, SettingError
 from streamsample.core.times import MINUTE, SECOND
 
 
-def revealed(secret: SecretStr | None) -> str | None:
+def secret_text(secret: SecretStr | None) -> str | None:
     """Returns the text of an optional secret."""
     return secret.get_secret_value() if secret else None
 
@@ -45,9 +45,9 @@ class Server(Section):
 
     def secrets(self) -> list[str]:
         """Returns the passwords. One within the URL is given both as written and unescaped."""
-        url = revealed(getattr(self, "url", None))
+        url = secret_text(getattr(self, "url", None))
         in_url = (url and urlsplit(url).password) or ""
-        return [secret for secret in (revealed(self.password), in_url, unquote(in_url)) if secret]
+        return [secret for secret in (secret_text(self.password), in_url, unquote(in_url)) if secret]
 
 
 class Kafka(Server):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from streamsample.config.base import AnyLabel, Fields, Name, Section, SettingError, Where, choices
+from streamsample.config.base import AnyLabel, Fields, Name, Section, SettingError, Where, suggest_choices
 from streamsample.config.feedback import DELAY, Feedback
 from streamsample.config.functions import Function
 from streamsample.config.queues import Queue
@@ -140,7 +140,9 @@ class Task(Section):
         known = _STRATEGIES_FOR_NUMBERS if self.numeric else _STRATEGIES_FOR_CLASSES
         if self.strategy not in known and ":" not in self.strategy:
             kind = "numbers" if self.numeric else "classes"
-            problem = f'is not a strategy for a stream of {kind}; {choices(self.strategy, known)}, or "module:name"'
+            problem = (
+                f'is not a strategy for a stream of {kind}; {suggest_choices(self.strategy, known)}, or "module:name"'
+            )
             raise SettingError("strategy", problem, self.strategy)
         for key in ("balanced", "costs", "loss", "functions"):
             if self.numeric and getattr(self, key) != Task.model_fields[key].default:

@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from streamsample.core import fields
-from streamsample.core.json_columns import taken
-from streamsample.core.values import Hashes, Ints, Mask, Record, digests, picked, texts
+from streamsample.core.json_columns import take_records
+from streamsample.core.values import Hashes, Ints, Mask, Record, canonical_strings, digests, take_values
 
 MAX_ID_LENGTH = 1000
 
@@ -110,20 +110,25 @@ class Batch:
         if mask.all():
             return self
         rows = np.flatnonzero(mask)
-        return Batch(picked(self.ids, rows), self.times[rows], taken(self.records, rows), picked(self.payloads, rows))
+        return Batch(
+            take_values(self.ids, rows),
+            self.times[rows],
+            take_records(self.records, rows),
+            take_values(self.payloads, rows),
+        )
 
     def where(self, wanted: Mapping[str, frozenset[str]]) -> "Batch":
         """Returns the rows that pass a `where` filter, which gives the allowed values of each field."""
         return self.keep(fields.matching(self.records, wanted)) if wanted else self
 
 
-def compound(records: Sequence[Record], names: Sequence[str]) -> list[str | None]:
+def composite_keys(records: Sequence[Record], names: Sequence[str]) -> list[str | None]:
     """Returns each record's composite key: the values of the named fields, as strings joined by "|".
 
     The key is None if any of the fields is missing or empty. With several fields, a "|" or a backslash within a value
     is escaped, so that different values never give the same key.
     """
-    columns = [texts(fields.column(records, name)) for name in names]
+    columns = [canonical_strings(fields.column(records, name)) for name in names]
     if len(columns) == 1:
         [keys] = columns
         return keys if all(keys) else [key or None for key in keys]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from streamsample.core.json_columns import JsonColumns
-from streamsample.core.values import Mask, Record, texts
+from streamsample.core.values import Mask, Record, canonical_strings
 
 
 @lru_cache(maxsize=1024)
@@ -111,7 +111,9 @@ def matching(records: Sequence[Record], where: Mapping[str, frozenset[str]]) -> 
     """Returns which records pass a `where` filter: each of its fields must have one of the allowed values."""
     mask = np.ones(len(records), np.bool_)
     for field, allowed in where.items():
-        mask &= np.fromiter(map(allowed.__contains__, texts(column(records, field))), np.bool_, len(records))
+        mask &= np.fromiter(
+            map(allowed.__contains__, canonical_strings(column(records, field))), np.bool_, len(records)
+        )
     return mask
 
 

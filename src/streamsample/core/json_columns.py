@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from streamsample.core.values import Ints, Record, loads, picked
+from streamsample.core.values import Ints, Record, loads, take_values
 
 _JSON_VALUE: Any = int | float | str | bool | list[Any] | dict[str, Any] | None  # parses faster than Any
 _PAGE_BYTES = 50_000
@@ -51,15 +51,15 @@ class JsonColumns(Sequence[Record]):
     def take(self, rows: Ints) -> "JsonColumns":
         """Returns the objects at these row numbers, still as columns."""
         columns = {
-            key: picked(column, rows) if isinstance(column, list) else column.take(rows)
+            key: take_values(column, rows) if isinstance(column, list) else column.take(rows)
             for key, column in self.columns.items()
         }
-        return JsonColumns(columns, picked(self.payloads, rows), self._key)
+        return JsonColumns(columns, take_values(self.payloads, rows), self._key)
 
 
-def taken(records: Sequence[Record], rows: Ints) -> Sequence[Record]:
+def take_records(records: Sequence[Record], rows: Ints) -> Sequence[Record]:
     """Returns the records at these row numbers. Records that are held as columns stay so, and are not parsed again."""
-    return records.take(rows) if isinstance(records, JsonColumns) else picked(records, rows)
+    return records.take(rows) if isinstance(records, JsonColumns) else take_values(records, rows)
 
 
 class NestedObject(NamedTuple):

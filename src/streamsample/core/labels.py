@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from streamsample.core.values import Label, number, shown, text
+from streamsample.core.values import Label, canonical_string, for_message, to_float
 from streamsample.errors import RecordError
 
 # What R, databases and spreadsheets write for a missing value, in normalised spelling.
@@ -16,9 +16,9 @@ NUMBER_LIMIT = 1e30
 _BOOLEAN_SYNONYMS = (("false", "0", "no", "n", "f"), ("true", "1", "yes", "y", "t"))
 
 
-def spelling(value: Any) -> str:
+def normalised_spelling(value: Any) -> str:
     """Returns the form in which labels are compared: Unicode-normalised, stripped and case-folded."""
-    return unicodedata.normalize("NFKC", text(value) or "").strip().casefold()
+    return unicodedata.normalize("NFKC", canonical_string(value) or "").strip().casefold()
 
 
 class LabelReader:
@@ -27,7 +27,7 @@ class LabelReader:
     def __init__(self, classes: Sequence[Label] | None) -> None:
         self._classes = classes
         self._read_cached = lru_cache(1024, typed=True)(self._read)
-        self._class_by_spelling = {spelling(name): name for name in classes or ()}
+        self._class_by_spelling = {normalised_spelling(name): name for name in classes or ()}
         if len(self._class_by_spelling) < len(classes or ()):
             raise ValueError("names a class twice (letter case does not count)")
         self._add_boolean_synonyms()
@@ -49,16 +49,16 @@ class LabelReader:
                 self._class_by_spelling |= dict.fromkeys(synonyms, classes[0])
 
     def _read(self, value: Any) -> Label:
-        as_number = number(value)
+        as_number = to_float(value)
         if self._classes is None:
             if math.isnan(as_number):
                 raise RecordError("is not a number")
             if abs(as_number) >= NUMBER_LIMIT:
                 raise RecordError(f"is too large: a label must lie between {-NUMBER_LIMIT:g} and {NUMBER_LIMIT:g}")
             return as_number
-        label = self._class_by_spelling.get(spelling(value))
+        label = self._class_by_spelling.get(normalised_spelling(value))
         if label is None and not math.isnan(as_number):
-            label = self._class_by_spelling.get(spelling(as_number))  # so that "3.0" is the class 3
+            label = self._class_by_spelling.get(normalised_spelling(as_number))  # so that "3.0" is the class 3
         if label is None:
-            raise RecordError(f"is not one of the classes {', '.join(map(shown, self._classes))}")
+            raise RecordError(f"is not one of the classes {', '.join(map(for_message, self._classes))}")
         return label

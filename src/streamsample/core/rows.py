@@ -22,7 +22,7 @@ SOURCE = "source"
 SPLIT = "split"
 WEIGHT = "sample_weight"
 PHASE = "training_phase"
-BOOKKEEPING = (SOURCE, SPLIT, WEIGHT, PHASE, "label_probability")
+NON_FEATURE_COLUMNS = (SOURCE, SPLIT, WEIGHT, PHASE, "label_probability")
 
 # The values of the split column.
 TRAIN = "train"
@@ -137,12 +137,12 @@ class DeadLetter(Struct, gc=False):
     record_base64: bytes | UnsetType = UNSET  # in place of `record`, if the bytes are not UTF-8
 
 
-def lines(rows: Iterable[Struct]) -> bytes:
+def encode_rows(rows: Iterable[Struct]) -> bytes:
     """Encodes rows as JSON Lines."""
     return msgspec.json.Encoder().encode_lines(rows)
 
 
-def decoded(json_rows: Iterable[bytes], row_type: Any) -> Iterator[Any]:
+def decode_rows(json_rows: Iterable[bytes], row_type: Any) -> Iterator[Any]:
     """Decodes rows that were read back from the output.
 
     A record that is not a `row_type` is skipped with a warning, since others may write to the same topic or file.
@@ -160,7 +160,7 @@ def decoded(json_rows: Iterable[bytes], row_type: Any) -> Iterator[Any]:
 
 def as_dicts(rows: Iterable[Struct]) -> list[dict[str, Any]]:
     """Converts rows to the dicts that a reader of their JSON would get."""
-    return msgspec.json.Decoder(dict).decode_lines(lines(rows))
+    return msgspec.json.Decoder(dict).decode_lines(encode_rows(rows))
 
 
 Row = TypeVar("Row", LabelledRow, SampleRow)

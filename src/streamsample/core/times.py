@@ -69,13 +69,13 @@ def is_between(moment: int, since: int | None, until: int | None) -> bool:
     return (since is None or since <= moment) and (until is None or moment < until)
 
 
-def span(duration: int) -> str:
+def format_duration(duration: int) -> str:
     """Formats a duration for people, in the largest unit that fits and to one decimal: 90 minutes give "1.5h"."""
     name = next((name for name in ("d", "h", "m", "s") if duration >= UNITS[name]), "ms")
     return f"{round(duration / UNITS[name], 1):g}{name}"
 
 
-def instant(value: Any, time_format: str | None = None, day_first: bool | None = None) -> int:
+def parse_time(value: Any, time_format: str | None = None, day_first: bool | None = None) -> int:
     """Parses a record's time: a written date, or an epoch number in any unit from seconds to nanoseconds.
 
     Args:

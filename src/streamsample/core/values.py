@@ -40,7 +40,7 @@ def loads(value: bytes | msgspec.Raw) -> Any:
         return json.loads(bytes(value).decode())
 
 
-def plain(value: Any) -> Any:
+def to_builtin(value: Any) -> Any:
     """Converts a NumPy or pandas value to a built-in type, for use as msgspec's `enc_hook`.
 
     NaT and pandas' NA become None. A value of any other library raises RecordError.
@@ -59,7 +59,7 @@ def plain(value: Any) -> Any:
     raise RecordError(f"a value of the type {type(value).__name__} cannot be written as JSON")
 
 
-def text(value: object) -> str | None:
+def canonical_string(value: object) -> str | None:
     """Returns the canonical string of a value, by which ids, strata and filters are compared.
 
     603, 603.0 and "603" all give "603". None stays None, and anything else becomes JSON with sorted keys.
@@ -69,11 +69,11 @@ def text(value: object) -> str | None:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     if isinstance(value, np.generic):
-        return text(plain(value))
-    return msgspec.json.encode(value, order="sorted", enc_hook=plain).decode()
+        return canonical_string(to_builtin(value))
+    return msgspec.json.encode(value, order="sorted", enc_hook=to_builtin).decode()
 
 
-def number(value: Any) -> float:
+def to_float(value: Any) -> float:
     """Returns the value as a finite float, or NaN if it is not one. A numeric string counts as a number."""
     try:
         result = float(value)
@@ -82,7 +82,7 @@ def number(value: Any) -> float:
     return result if math.isfinite(result) else math.nan
 
 
-def finite(value: float) -> float | None:
+def finite_or_none(value: float) -> float | None:
     """Returns a built-in float that JSON can hold, or None for NaN and infinity."""
     return float(value) if math.isfinite(value) else None
 
@@ -92,7 +92,7 @@ def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
-def shown(value: object) -> str:
+def for_message(value: object) -> str:
     """Formats a value for an error message: as JSON, cut to 80 characters."""
     as_json = msgspec.json.encode(value, enc_hook=str).decode()
     if len(as_json) <= _MAX_MESSAGE_CHARS:
@@ -108,22 +108,22 @@ def as_list(values: Iterable[T]) -> list[T]:
     return values.to_dict("records") if hasattr(values, "columns") else list(values)  # type: ignore[attr-defined]
 
 
-def texts(column: list[Any]) -> list[str | None]:
+def canonical_strings(column: list[Any]) -> list[str | None]:
     """Returns the canonical string of each value. A column of strings is returned as it is, not copied."""
     types = set(map(type, column))
     if types == {str}:
         return column
     if types == {bool}:
         return ["true" if value else "false" for value in column]
-    return list(map(str if types == {int} else text, column))
+    return list(map(str if types == {int} else canonical_string, column))
 
 
-def numbers(column: Sequence[Any]) -> Floats:
+def to_floats(column: Sequence[Any]) -> Floats:
     """Returns the column as an array of floats, with NaN for each value that is not a finite number."""
     try:
         result = np.fromiter(column, np.float64, len(column))
     except (TypeError, ValueError, OverflowError):
-        return np.fromiter(map(number, column), np.float64, len(column))
+        return np.fromiter(map(to_float, column), np.float64, len(column))
     result[np.isinf(result)] = np.nan
     return result
 
@@ -133,7 +133,7 @@ def digests(ids: Sequence[str]) -> Hashes:
     return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids))
 
 
-class Lazy(Sequence[T]):
+class LazyColumn(Sequence[T]):
     """A column that computes a value only when its row is read, for when few rows will be. Nothing is cached."""
 
     def __init__(self, length: int, make: Callable[[int], T]) -> None:
@@ -154,14 +154,14 @@ def pages(values: Iterable[T], size: int) -> Iterator[list[T]]:
         yield page
 
 
-def picked(column: Sequence[T], rows: Ints) -> Sequence[T]:
+def take_values(column: Sequence[T], rows: Ints) -> Sequence[T]:
     """Returns the values at these row numbers, like `numpy.take`. All rows in order give the column itself."""
     if len(rows) == len(column) and (rows[1:] > rows[:-1]).all():
         return column
     return [column[row] for row in rows.tolist()]
 
 
-def coded(values: Sequence[T]) -> tuple[list[T], Ints]:
+def factorize(values: Sequence[T]) -> tuple[list[T], Ints]:
     """Returns the distinct values in order of first appearance, and each value's index among them.
 
     It is like `pandas.factorize`: ["b", "a", "b"] gives ["b", "a"] and [0, 1, 0].
@@ -171,7 +171,7 @@ def coded(values: Sequence[T]) -> tuple[list[T], Ints]:
     return list(index_of), indexes
 
 
-def grouped(values: Ints) -> tuple[list[int], Ints]:
+def factorize_sorted(values: Ints) -> tuple[list[int], Ints]:
     """Returns the distinct integers in ascending order, and each value's index among them.
 
     It is faster than `numpy.unique` where equal values come in runs, as the windows of a stream do.
@@ -187,6 +187,6 @@ def run_starts(values: NDArray[Any]) -> Mask:
     return starts
 
 
-def ranges(stops: Ints, lengths: Ints) -> Ints:
+def concatenated_ranges(stops: Ints, lengths: Ints) -> Ints:
     """Concatenates `range(stop - length, stop)` for each pair: stops [3, 9] and lengths [2, 1] give [1, 2, 8]."""
     return np.asarray(np.repeat(stops - lengths.cumsum(), lengths) + np.arange(lengths.sum()))

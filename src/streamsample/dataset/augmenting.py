@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from pydantic import PositiveFloat, PositiveInt, TypeAdapter, ValidationError
 
-from streamsample.config.base import Share, choices
+from streamsample.config.base import Share, suggest_choices
 from streamsample.core.labels import LabelReader
 from streamsample.core.rows import WEIGHT
-from streamsample.core.values import Label, shown
+from streamsample.core.values import Label, for_message
 from streamsample.dataset.encoding import as_text
-from streamsample.dataset.making import training_rows, weights_of, with_rows
 from streamsample.dataset.step_options import Seed, validate_options
 from streamsample.dataset.synthetic_rows import add_noise, interpolate, substitute, text_columns
 from streamsample.dataset.table import Dataset
+from streamsample.dataset.training_split import training_rows, weights_of, with_rows
 from streamsample.errors import InputError, RecordError
 
 _SLOT = re.compile(r"\{(\w+)\}")
@@ -121,14 +121,16 @@ def templates(
         try:
             examples += [(text, read_label(label)) for text in distinct_texts]
         except RecordError as error:
-            raise InputError(f"{file}: {shown(label)} {error}") from None
+            raise InputError(f"{file}: {for_message(label)} {error}") from None
     return with_rows(data, pd.DataFrame(examples, columns=[text_column, data.label], dtype=object), "templates")
 
 
 def _only_text_column(data: Dataset, column: str | None) -> str:
     names = text_columns(data, training_rows(data), column)
     if len(names) != 1:
-        raise InputError(f'say which column holds the text, with column="NAME"; {choices("", names or data.features)}')
+        raise InputError(
+            f'say which column holds the text, with column="NAME"; {suggest_choices("", names or data.features)}'
+        )
     return names[0]
 
 

@@ -16,12 +16,12 @@ from sklearn.neighbors import NearestNeighbors
 
 from streamsample.config.base import Share
 from streamsample.core.rows import PHASE, SOURCE, WEIGHT
-from streamsample.core.values import Floats, Ints, shown
+from streamsample.core.values import Floats, Ints, for_message
 from streamsample.dataset.estimators import feature_matrix, new_classifier
-from streamsample.dataset.making import training_rows, weights_of, with_rows
 from streamsample.dataset.step_options import Seed, validate_options
 from streamsample.dataset.synthetic_rows import interpolate
 from streamsample.dataset.table import Dataset, Step
+from streamsample.dataset.training_split import training_rows, weights_of, with_rows
 from streamsample.errors import InputError
 
 _FOLDS = 5
@@ -60,7 +60,7 @@ def smote(data: Dataset, *, neighbours: PositiveInt = 5, ratio: Share = 1.0, see
         members = np.flatnonzero(classes == class_index)
         if len(members) == 1:
             label = rows[data.label].iloc[members[0]]
-            raise InputError(f"the class {shown(label)} has one training row; use oversample")
+            raise InputError(f"the class {for_message(label)} has one training row; use oversample")
         search = NearestNeighbors(n_neighbors=min(neighbours, len(members) - 1)).fit(matrix[members])
         _, nearest = search.kneighbors()
         drawn = rng.integers(len(members), size=shortfall)

@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import OneHotEncoder
 
-from streamsample.core.values import Floats, number, numbers, text
+from streamsample.core.values import Floats, canonical_string, to_float, to_floats
 from streamsample.learning.scaling import Scaler
 from streamsample.learning.tokens import is_free_text
 
@@ -37,7 +37,7 @@ def kind_of(column: _Column, categorical: Collection[str] = ()) -> Kind:
     if pd.api.types.is_numeric_dtype(column):
         return "number"
     present = column.dropna()
-    if np.isfinite(numbers(present.tolist())).sum() >= _MIN_PARSED_SHARE * len(present):
+    if np.isfinite(to_floats(present.tolist())).sum() >= _MIN_PARSED_SHARE * len(present):
         return "number"
     if all(map(_is_vector, present)):
         return "vector"
@@ -51,7 +51,7 @@ def kind_of(column: _Column, categorical: Collection[str] = ()) -> Kind:
 
 def as_text(column: _Column) -> list[str]:
     """Returns the values as strings, with an empty one where a value is missing."""
-    return [text(value) or "" for value in column.astype(object).where(column.notna(), None)]
+    return [canonical_string(value) or "" for value in column.astype(object).where(column.notna(), None)]
 
 
 class Encoding:
@@ -135,12 +135,12 @@ class _NumberEncoder:
     def _as_numbers(self, column: _Column) -> Floats:
         """Returns a row per value, with NaN where it is missing. A vector of another length counts as missing."""
         if self._kind == "number":
-            return numbers(column.tolist())[:, None]
+            return to_floats(column.tolist())[:, None]
         if self._kind == "time":
             return _epoch_seconds(column)[:, None]
         missing = [None] * self._width
         vectors = [value if isinstance(value, list) and len(value) == self._width else missing for value in column]
-        return numbers([element for vector in vectors for element in vector]).reshape(len(column), self._width)
+        return to_floats([element for vector in vectors for element in vector]).reshape(len(column), self._width)
 
 
 def _encoder_for(kind: Kind) -> _ColumnEncoder:
@@ -160,7 +160,7 @@ def _side_by_side(blocks: list[Any], row_count: int) -> Any:
 
 
 def _is_vector(value: object) -> bool:
-    return isinstance(value, list) and not any(np.isnan(number(element)) for element in value)
+    return isinstance(value, list) and not any(np.isnan(to_float(element)) for element in value)
 
 
 def _epoch_seconds(column: _Column) -> Floats:

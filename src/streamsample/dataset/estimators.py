@@ -8,8 +8,8 @@ from sklearn.base import clone, is_classifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import has_fit_parameter
 
-from streamsample.config.base import imported
-from streamsample.core.values import shown
+from streamsample.config.base import import_object
+from streamsample.core.values import for_message
 from streamsample.dataset.encoding import Encoding
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
@@ -25,7 +25,7 @@ def new_classifier(model: Any, seed: int) -> Any:
 
     `model` is a scikit-learn classifier or its class, "module:name" of either, or None for a logistic regression.
     """
-    classifier = imported("model", model, Path.cwd()) if isinstance(model, str) else model
+    classifier = import_object("model", model, Path.cwd()) if isinstance(model, str) else model
     if classifier is None:
         classifier = LogisticRegression(max_iter=1000)
     elif isinstance(classifier, type):
@@ -36,6 +36,8 @@ def new_classifier(model: Any, seed: int) -> Any:
         and is_classifier(classifier)
     )
     if not is_usable:
-        raise InputError(f"model = {shown(model)} should be a classifier with predict_proba that takes sample_weight")
+        raise InputError(
+            f"model = {for_message(model)} should be a classifier with predict_proba that takes sample_weight"
+        )
     seeds = {name: seed for name in classifier.get_params() if name.endswith("random_state")}
     return clone(classifier).set_params(**seeds)

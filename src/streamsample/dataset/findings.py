@@ -16,7 +16,7 @@ CANNOT_TELL = "cannot tell"
 _LOW_NOISE_RATE = 0.05  # The verdict is "no suspects" only if a higher rate is ruled out.
 
 
-def findings(
+def label_audit_report(
     labels: Ints, probabilities: Floats, classes: Sequence[Label], names: Sequence[Any], sources: Sequence[str]
 ) -> dict[str, Any]:
     """Returns what `audit labels --json` prints.

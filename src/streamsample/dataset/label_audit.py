@@ -18,7 +18,7 @@ from streamsample.core.values import Floats, Ints, Mask
 from streamsample.dataset.confident_learning import confident_joint
 from streamsample.dataset.encoding import as_text
 from streamsample.dataset.estimators import feature_matrix
-from streamsample.dataset.findings import findings
+from streamsample.dataset.findings import label_audit_report
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
 
@@ -42,7 +42,7 @@ def audit_labels(data: Dataset, probabilities: Floats | None = None, seed: int =
         probabilities = _out_of_sample_probabilities(feature_matrix(data, rows), labels, len(classes), seed)
     elif np.shape(probabilities) != (len(rows), len(classes)):
         raise InputError(f"the probabilities should have {len(rows):,} rows and {len(classes)} columns")
-    return findings(labels, np.asarray(probabilities), classes, row_numbers.tolist(), _label_sources(rows))
+    return label_audit_report(labels, np.asarray(probabilities), classes, row_numbers.tolist(), _label_sources(rows))
 
 
 def drop_suspects(data: Dataset, seed: int = 0) -> Dataset:

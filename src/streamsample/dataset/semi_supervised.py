@@ -14,10 +14,10 @@ from streamsample.core.rows import SOURCE
 from streamsample.core.values import Floats
 from streamsample.dataset.encoding import Encoding
 from streamsample.dataset.estimators import feature_matrix, new_classifier
-from streamsample.dataset.making import training_rows, weights_of, with_rows
 from streamsample.dataset.step_options import Seed, validate_options
 from streamsample.dataset.synthetic_rows import add_noise, numeric_features, substitute, text_columns
 from streamsample.dataset.table import Dataset
+from streamsample.dataset.training_split import training_rows, weights_of, with_rows
 from streamsample.errors import InputError
 
 _WORD = re.compile(r"\S+\s*")

@@ -11,7 +11,7 @@ from streamsample.dataset.encoding import as_text
 from streamsample.dataset.splits import Splitter
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
-from streamsample.formats.labelled_table import row_name
+from streamsample.formats.reading import row_name
 
 
 def split(
@@ -28,7 +28,7 @@ def split(
     entity's rows stay together.
     """
     entities = as_text(data.column(entity)) if entity else [""] * len(data)
-    time_column = time or data.own_time
+    time_column = time or data.export_time_column
     if time_column:
         times = data.times(time_column)
         is_missing = np.isnan(times)
@@ -42,7 +42,7 @@ def split(
     order = np.argsort(times, kind="stable")
     splitter = Splitter(shares, len(data), times[order].item, read_duration("gap", gap) or 0)
     split_names = np.empty(len(data), object)
-    split_names[order] = [splitter.side(times.item(row), entities[row] or None) for row in order.tolist()]
+    split_names[order] = [splitter.assign(times.item(row), entities[row] or None) for row in order.tolist()]
     splitter.refuse_empty()
     return data.with_frame(data.frame.assign(**{SPLIT: split_names}).dropna(subset=SPLIT))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate
 
 from streamsample.core.rows import SPLITS, TEST, TRAIN
-from streamsample.core.times import span
+from streamsample.core.times import format_duration
 from streamsample.errors import InputError
 
 # The reasons for which a row is left out of every split.
@@ -39,7 +39,7 @@ class Splitter:
         index = bisect_right(self.starts, time)
         return self.starts[index] if index < len(self.starts) else None
 
-    def side(self, time: float, entity: Hashable | None = None) -> str | None:
+    def assign(self, time: float, entity: Hashable | None = None) -> str | None:
         """Counts the next row and returns its split, or None if it is left out.
 
         An entity belongs to the first split that has it, and its rows in later splits are left out.
@@ -61,7 +61,7 @@ class Splitter:
             return
         message = f"the {empty[0]} split would be empty: there are {self.counts.total():,} rows"
         if self.counts[IN_GAP]:
-            message += f", {self.counts[IN_GAP]:,} in the gaps of {span(self._gap)}"
+            message += f", {self.counts[IN_GAP]:,} in the gaps of {format_duration(self._gap)}"
         if self.counts[ENTITY_SEEN]:
             message += f", {self.counts[ENTITY_SEEN]:,} of entities in an earlier split"
         raise InputError(message)

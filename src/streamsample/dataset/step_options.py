@@ -6,7 +6,7 @@ from typing import Any, ParamSpec, get_type_hints
 
 from pydantic import ConfigDict, NonNegativeInt, TypeAdapter, ValidationError
 
-from streamsample.core.values import shown
+from streamsample.core.values import for_message
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
 
@@ -26,7 +26,7 @@ def validate_options(step: Callable[Parameters, Dataset]) -> Callable[Parameters
                 options[name] = adapter.validate_python(value)
             except ValidationError as error:
                 problem = error.errors()[0]["msg"].removeprefix("Input ")
-                raise InputError(f"{name} = {shown(value)} {problem}") from None
+                raise InputError(f"{name} = {for_message(value)} {problem}") from None
         return step(*args, **options)
 
     return validated_step

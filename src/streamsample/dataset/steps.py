@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streamsample.config.base import choices, imported
+from streamsample.config.base import import_object, suggest_choices
 from streamsample.core.rows import SOURCE
-from streamsample.core.values import shown
+from streamsample.core.values import for_message
 from streamsample.dataset.augmenting import mixup, noise, swap_words, templates
 from streamsample.dataset.balancing import (
     class_weights,
@@ -23,11 +23,11 @@ from streamsample.dataset.balancing import (
     undersample,
 )
 from streamsample.dataset.label_audit import drop_suspects
-from streamsample.dataset.making import training_rows, with_rows
 from streamsample.dataset.semi_supervised import label_by_neighbours, perturb, self_train
 from streamsample.dataset.split_step import split
 from streamsample.dataset.step_options import validate_options
 from streamsample.dataset.table import Dataset, Step
+from streamsample.dataset.training_split import training_rows, with_rows
 from streamsample.dataset.weak_labels import label_by_functions
 from streamsample.errors import InputError, StreamsampleError
 
@@ -103,12 +103,14 @@ def read_steps(specs: Sequence[str]) -> list[Call]:
 def _parse_step(spec: str) -> Call:
     name, bracket, rest = (part.strip() for part in spec.partition("("))
     if name not in STEPS and ":" not in name:
-        raise InputError(f"there is no step {shown(name)}; {choices(name, [*STEPS, 'MODULE:FUNCTION'])}")
+        raise InputError(f"there is no step {for_message(name)}; {suggest_choices(name, [*STEPS, 'MODULE:FUNCTION'])}")
     try:
         options = _parse_options(bracket + rest) if bracket else {}
     except (SyntaxError, ValueError, TypeError):
-        raise InputError(f"{shown(spec)} should be like {name}(size=3, column='text'), with plain values") from None
-    step = STEPS.get(name) or imported("step", name, Path.cwd())
+        raise InputError(
+            f"{for_message(spec)} should be like {name}(size=3, column='text'), with plain values"
+        ) from None
+    step = STEPS.get(name) or import_object("step", name, Path.cwd())
     _check_option_names(name, step, options)
     return Call(name, step, options)
 
@@ -130,7 +132,7 @@ def _check_option_names(name: str, step: Step, options: dict[str, Any]) -> None:
         takes_any_option = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
         for option in options:
             if option not in known and not takes_any_option:
-                raise InputError(f'{name} has no option "{option}"; {choices(option, known)}')
+                raise InputError(f'{name} has no option "{option}"; {suggest_choices(option, known)}')
         signature.bind(None, **options)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} cannot be called as a step: {error}") from None

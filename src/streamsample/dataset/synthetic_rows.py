@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from streamsample.core.values import Floats, Ints, numbers
+from streamsample.core.values import Floats, Ints, to_floats
 from streamsample.dataset.encoding import kind_of
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
@@ -27,7 +27,7 @@ def numeric_features(data: Dataset, rows: pd.DataFrame) -> dict[str, Floats]:
             vectors = [cell if isinstance(cell, list) and len(cell) == width else [None] * width for cell in cells]
             matrices[name] = np.array(vectors, np.float64)
         elif kind == "number":
-            matrices[name] = numbers([cell if _is_quantity(cell) else None for cell in cells])[:, None]
+            matrices[name] = to_floats([cell if _is_quantity(cell) else None for cell in cells])[:, None]
     return {name: matrix for name, matrix in matrices.items() if np.isfinite(matrix).any()}
 
 

@@ -10,8 +10,8 @@ import pandas as pd
 
 from streamsample.core.fields import flattened
 from streamsample.core.rows import SPLIT, TRAIN
-from streamsample.core.times import find_day_order, instant
-from streamsample.core.values import Floats, Label, Mask, Record, shown
+from streamsample.core.times import find_day_order, parse_time
+from streamsample.core.values import Floats, Label, Mask, Record, for_message
 from streamsample.errors import InputError, RecordError
 from streamsample.formats.labelled_table import LabelledTable, read_table_records
 from streamsample.formats.reading import row_name
@@ -99,7 +99,7 @@ class Dataset(TableSchema):
         raise InputError(f'there is no column "{name}"; the columns: {", ".join(self.frame.columns)[:500]}')
 
     @property
-    def own_time(self) -> str | None:
+    def export_time_column(self) -> str | None:
         """The name of the column with the events' times, if the table is an export."""
         return "time" if {"time", "label_time"} <= set(self.frame.columns) else None
 
@@ -113,9 +113,9 @@ class Dataset(TableSchema):
             if isinstance(value, Hashable) and value in parsed:
                 continue
             try:
-                parsed[value] = instant(value, day_first=day_first)
+                parsed[value] = parse_time(value, day_first=day_first)
             except RecordError as error:
-                raise InputError(f"{row_name(row_number)}: {name} = {shown(value)} {error}") from None
+                raise InputError(f"{row_name(row_number)}: {name} = {for_message(value)} {error}") from None
         return np.array([parsed.get(value, np.nan) for value in column.tolist()], np.float64)
 
     @property

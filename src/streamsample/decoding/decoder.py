@@ -10,17 +10,15 @@ import numpy as np
 
 from streamsample.config.sources import Events, SourceSettings
 from streamsample.core import fields, times
-from streamsample.core.batch import MAX_ID_LENGTH, Batch, Chunk, ChunkGroup, compound
+from streamsample.core.batch import MAX_ID_LENGTH, Batch, Chunk, ChunkGroup, composite_keys
 from streamsample.core.offsets import broker_offset
 from streamsample.core.rows import DeadLetter
 from streamsample.core.values import Ints, Mask, Record
-from streamsample.decoding.event_time import NO_TIME, EventTimeReader
+from streamsample.decoding.event_time import EventTimeReader
 from streamsample.decoding.outcomes import ACCEPTED, DEAD, FILTERED, TOMBSTONE, DecodingState
 from streamsample.decoding.parsing import MAX_BYTES, BatchParser, is_framed, parse
 from streamsample.decoding.rewriting import MAX_EXPLODED_BYTES, Rewriter
 from streamsample.errors import RecordError
-
-__all__ = ["NO_TIME", "Decoded", "Decoder", "OversizedError"]
 
 MAX_QUOTED_BYTES = 100_000  # a dead letter leaves out a record that is larger
 _EVENT_OVERHEAD_BYTES = 1500  # counted on top of each event's payload, so that a batch of tiny events is bounded too
@@ -216,7 +214,7 @@ class Decoder:
         id_fields = self.settings.id
         if not id_fields:
             return self._default_ids(state)
-        keys = compound(state.events, id_fields)
+        keys = composite_keys(state.events, id_fields)
         ids = cast(list[str], keys)  # the events that have None are either unwanted or rejected below
         if all(ids) and max(map(len, ids), default=0) <= MAX_ID_LENGTH:
             return ids

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamsample.config.sources import SourceSettings
 from streamsample.core import fields, times
-from streamsample.core.values import Ints, is_blank, shown
+from streamsample.core.values import Ints, for_message, is_blank
 from streamsample.decoding.outcomes import DecodingState
 from streamsample.decoding.parsing import parse_or_empty
 from streamsample.errors import RecordError
@@ -43,7 +43,7 @@ class EventTimeReader:
         event_times, problems = self._parse(values)
         read_at = raw.read_at[state.record_of_event]
         for event in np.flatnonzero(event_times > read_at + self._settings.max_ahead).tolist():
-            ahead = times.span(int(event_times[event] - read_at[event]))
+            ahead = times.format_duration(int(event_times[event] - read_at[event]))
             problems[event] = f"is {ahead} ahead of the record's arrival, more than max_ahead allows"
             event_times[event] = NO_TIME
 
@@ -52,7 +52,7 @@ class EventTimeReader:
             if is_blank(values[event]):
                 reasons[event] = f'the time field "{field}" is missing or empty'
             else:
-                reasons[event] = f"{field} = {shown(values[event])} {problem}"
+                reasons[event] = f"{field} = {for_message(values[event])} {problem}"
         return event_times, reasons
 
     def watermark_times(self, state: DecodingState, event_times: Ints) -> Ints:
@@ -87,7 +87,7 @@ class EventTimeReader:
                 problems[event] = "is missing"
             else:
                 try:
-                    event_time = times.instant(value, time_format, self._day_first)
+                    event_time = times.parse_time(value, time_format, self._day_first)
                 except RecordError as error:
                     problems[event] = str(error)
             event_times.append(event_time)

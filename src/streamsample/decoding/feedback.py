@@ -10,7 +10,7 @@ from streamsample.config.tasks import Task
 from streamsample.core import fields
 from streamsample.core.batch import Batch
 from streamsample.core.labels import LabelReader
-from streamsample.core.values import Label, Mask, is_blank, loads, shown
+from streamsample.core.values import Label, Mask, for_message, is_blank, loads
 from streamsample.core.watermarks import FIRST_LABELS_KEPT
 from streamsample.decoding.decoder import Decoder
 from streamsample.decoding.outcomes import BLANK, DecodingState
@@ -84,7 +84,7 @@ class FeedbackDecoder(Decoder):
         try:
             label = self._label_reader(value)
         except RecordError as error:
-            raise RecordError(f"{label_field} = {shown(value)} {error}") from None
+            raise RecordError(f"{label_field} = {for_message(value)} {error}") from None
         if is_untimed and self._means_nothing_happened(label):
             raise _NoLabelYetError
         return label

@@ -7,12 +7,12 @@ import numpy as np
 
 from streamsample.core import times
 from streamsample.core.batch import Chunk
-from streamsample.core.values import Record, as_list, plain
+from streamsample.core.values import Record, as_list, to_builtin
 from streamsample.decoding.decoder import Decoded, Decoder
 from streamsample.errors import RecordError
 
 
-def in_memory(decoder: Decoder, clock: times.Clock) -> Callable[[Iterable[Record]], Decoded]:
+def dict_decoder(decoder: Decoder, clock: times.Clock) -> Callable[[Iterable[Record]], Decoded]:
     """Returns a function that decodes dicts as if they were the next rows of one growing file.
 
     There are no dead letters here: one bad record raises RecordError for the whole call.
@@ -21,7 +21,7 @@ def in_memory(decoder: Decoder, clock: times.Clock) -> Callable[[Iterable[Record
 
     def decode(records: Iterable[Record]) -> Decoded:
         nonlocal rows_seen
-        values = [msgspec.json.encode(record, enc_hook=plain) for record in as_list(records)]
+        values = [msgspec.json.encode(record, enc_hook=to_builtin) for record in as_list(records)]
         count = len(values)
         chunk = Chunk(
             stream="",

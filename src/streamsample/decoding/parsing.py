@@ -137,7 +137,7 @@ class BatchParser:
         except (TypeError, ValueError, RecursionError, msgspec.DecodeError):
             return None
 
-    def parse_strict(self, payloads: Sequence[Any]) -> Sequence[Record]:
+    def parse_accepted(self, payloads: Sequence[Any]) -> Sequence[Record]:
         """Parses payloads that a decoder has already accepted, and that are therefore known to be valid."""
         return self.parse(payloads) or list(map(loads, payloads))
 

@@ -13,7 +13,7 @@ import numpy as np
 from streamsample.config.tasks import Task
 from streamsample.core import fields
 from streamsample.core.labels import LabelReader
-from streamsample.core.values import Floats, Record, numbers, text, texts
+from streamsample.core.values import Floats, Record, canonical_string, canonical_strings, to_floats
 from streamsample.errors import RecordError
 
 
@@ -54,7 +54,7 @@ def production_predictions(task: Task, records: Sequence[Record]) -> Floats:
     """Returns production's prediction for each event: the index of a class or, for a numeric task, the number."""
     if task.prediction:
         predictions = fields.column(records, task.prediction)
-        return numbers(predictions) if task.numeric else _class_indexes(task, predictions)
+        return to_floats(predictions) if task.numeric else _class_indexes(task, predictions)
     if task.score:
         score = _read_probabilities(records, task.score)
         class_index = np.where(score >= task.threshold, task.positive_index, 1 - task.positive_index)
@@ -75,12 +75,12 @@ def _class_indexes(task: Task, predictions: list[Any]) -> Floats:
     """Returns the index of the class that each prediction names. Each distinct spelling is read only once."""
     classes = task.classes or []
     read_label = LabelReader(classes)
-    names = texts(predictions)
+    names = canonical_strings(predictions)
     index_by_name = dict.fromkeys(names, np.nan)
     for name in index_by_name:
         with suppress(RecordError):
             index_by_name[name] = classes.index(read_label(name))
-    return numbers([index_by_name[name] for name in names])
+    return to_floats([index_by_name[name] for name in names])
 
 
 def _read_probabilities(records: Sequence[Record], field: str) -> Floats:
@@ -88,13 +88,13 @@ def _read_probabilities(records: Sequence[Record], field: str) -> Floats:
 
 
 def _read_class_probabilities(task: Task, field: str, records: Sequence[Record]) -> Floats:
-    class_names = [text(name) for name in task.classes or ()]
+    class_names = [canonical_string(name) for name in task.classes or ()]
     cells = [cell for value in fields.column(records, field) for cell in _in_class_order(value, class_names)]
     return _as_probabilities(cells).reshape(len(records), len(class_names))
 
 
 def _as_probabilities(values: list[Any]) -> Floats:
-    floats = numbers(values)
+    floats = to_floats(values)
     return np.where((floats >= 0) & (floats <= 1), floats, np.nan)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from streamsample.core.labels import MISSING
-from streamsample.core.values import text
+from streamsample.core.values import canonical_string
 from streamsample.decoding.parsing import parse
 from streamsample.errors import RecordError
 
@@ -67,7 +67,7 @@ def verbatim_value(cell: str) -> Any:
 
 def verbatim_text(cell: str) -> str | None:
     """Converts an id or a category to text, with 603.0 still the same id as 603."""
-    return text(verbatim_value(cell))
+    return canonical_string(verbatim_value(cell))
 
 
 def text_values(is_mostly_numbers: bool, cells: Sequence[str]) -> list[Any]:

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable
 from typing import IO, Any
 
-from streamsample.core.values import text
+from streamsample.core.values import canonical_string
 from streamsample.formats.csv_formulas import escaped
 from streamsample.formats.flat_table import flat_table
 
@@ -33,5 +33,5 @@ def _cells(values: list[Any]) -> list[Any]:
         elif value is None:
             cells.append("")
         else:
-            cells.append(escaped(text(value) or ""))
+            cells.append(escaped(canonical_string(value) or ""))
     return cells

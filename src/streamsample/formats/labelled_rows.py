@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from streamsample.core.fields import lookup
-from streamsample.core.labels import MISSING, LabelReader, spelling
-from streamsample.core.values import Label, Record, is_blank, shown
+from streamsample.core.labels import MISSING, LabelReader, normalised_spelling
+from streamsample.core.values import Label, Record, for_message, is_blank
 from streamsample.errors import RecordError
 
 
@@ -32,11 +32,11 @@ class LabelColumn:
     def __init__(self, name: str, classes: Sequence[Label] | None) -> None:
         self._name = name
         self._read_label = LabelReader(classes)
-        self._na_words = MISSING - set(map(spelling, classes or ()))
+        self._na_words = MISSING - set(map(normalised_spelling, classes or ()))
 
     def is_na(self, cell: Any) -> bool:
         """Returns whether the cell has a word for no label. A float that is not finite is spelled null."""
-        return isinstance(cell, str | float) and spelling(cell) in self._na_words
+        return isinstance(cell, str | float) and normalised_spelling(cell) in self._na_words
 
     def read(self, records: Iterable[Record | RecordError]) -> Iterator[TableRow]:
         """Yields every row with its label. An error stands for a row that could not be parsed."""
@@ -55,4 +55,4 @@ class LabelColumn:
         try:
             return TableRow(number, record, self._read_label(cell))
         except RecordError as error:
-            return TableRow(number, record, error=f"{self._name} = {shown(cell)} {error}")
+            return TableRow(number, record, error=f"{self._name} = {for_message(cell)} {error}")

@@ -12,8 +12,6 @@ from streamsample.formats.labelled_rows import LabelColumn
 from streamsample.formats.reading import read_records, row_name
 from streamsample.formats.table_schema import TableSchema, infer_schema
 
-__all__ = ["LabelledTable", "read_table_records", "row_name"]
-
 
 @dataclass(frozen=True, slots=True)
 class LabelledTable(TableSchema):

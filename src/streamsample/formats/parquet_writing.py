@@ -7,7 +7,7 @@ from typing import IO, Any
 import pyarrow as pa
 from pyarrow import parquet
 
-from streamsample.core.values import texts
+from streamsample.core.values import canonical_strings
 from streamsample.formats.flat_table import flat_table
 
 _ROW_GROUP_BYTES = 8_000_000
@@ -42,5 +42,5 @@ def write_parquet(file: IO[bytes], rows: Iterable[Any]) -> None:
 
 def _array(values: list[Any], arrow_type: Any) -> Any:
     if arrow_type in (pa.string(), _TIME):
-        return pa.array(texts(values), pa.string()).cast(arrow_type)
+        return pa.array(canonical_strings(values), pa.string()).cast(arrow_type)
     return pa.array(values, arrow_type)

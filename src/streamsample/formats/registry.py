@@ -77,7 +77,8 @@ def format_of(path: Path) -> FileFormat | None:
 def has_escaped_formulas(path: Path) -> bool:
     """Returns whether the file's text may have been escaped when it was written.
 
-    Every ending counts, so that an export renamed to `rows.csv.txt` is still unescaped.
+    An export that was renamed to `rows.csv.txt` counts too, since it is still read as CSV.
     """
-    formats = (_BY_ENDING.get(ending.lower()) for ending in path.suffixes)
-    return any(file_format.escapes_formulas for file_format in formats if file_format)
+    actual = format_of(path)
+    named = (_BY_ENDING.get(ending.lower()) for ending in path.suffixes)
+    return any(each.escapes_formulas and (actual is None or each.read is actual.read) for each in named if each)

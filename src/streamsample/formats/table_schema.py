@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from streamsample.core.fields import is_within
-from streamsample.core.labels import spelling
-from streamsample.core.rows import BOOKKEEPING, SOURCE
-from streamsample.core.times import instant
-from streamsample.core.values import Floats, Label, Record, is_blank, number, shown, text
+from streamsample.core.labels import normalised_spelling
+from streamsample.core.rows import NON_FEATURE_COLUMNS, SOURCE
+from streamsample.core.times import parse_time
+from streamsample.core.values import Floats, Label, Record, canonical_string, for_message, is_blank, to_float
 from streamsample.errors import InputError, RecordError
 from streamsample.formats.labelled_rows import LabelColumn
 
@@ -78,7 +78,7 @@ def infer_schema(
         features = _export_features(rows, candidates)
     else:
         set_aside = [name for name in candidates if _should_set_aside(rows, name, candidates)]
-        features = [name for name in candidates if name not in (*BOOKKEEPING, *set_aside)]
+        features = [name for name in candidates if name not in (*NON_FEATURE_COLUMNS, *set_aside)]
     if not features:
         raise InputError(f'there is no column to predict "{label}" from')
 
@@ -91,7 +91,7 @@ def _should_set_aside(rows: list[Record], name: str, candidates: list[str]) -> b
     """Returns whether a column may be the labels' lineage, or is a row number, which leaks a sorted file's labels."""
     values = [row.get(name) for row in rows]
     # Beside other bookkeeping columns, `source` is plainly lineage, and is left out without a warning.
-    if name == SOURCE and None not in values and set(BOOKKEEPING) & set(candidates) == {SOURCE}:
+    if name == SOURCE and None not in values and set(NON_FEATURE_COLUMNS) & set(candidates) == {SOURCE}:
         return True
     if len(candidates) == 1 or len(rows) < _MIN_ROWS_TO_JUDGE:
         return False
@@ -108,7 +108,9 @@ def _export_features(rows: list[Record], candidates: list[str]) -> list[str]:
 
 def _repeats_id_or_time(row: Record, name: str) -> bool:
     with suppress(RecordError):
-        return text(row.get(name)) == text(row["id"]) or instant(row.get(name)) == instant(row["time"])
+        return canonical_string(row.get(name)) == canonical_string(row["id"]) or parse_time(
+            row.get(name)
+        ) == parse_time(row["time"])
     return False
 
 
@@ -120,7 +122,7 @@ def _label_cells(rows: list[Record], label: str, classes: Sequence[Label] | None
     for row in rows:
         cell = row.get(label)
         if column.is_na(cell):
-            na_counts[shown(cell)] += 1
+            na_counts[for_message(cell)] += 1
         elif not is_blank(cell):
             cells.append(cell)
     for word, count in na_counts.items():
@@ -134,24 +136,24 @@ def _infer_classes(label: str, cells: list[Any], numeric: bool | None, row_count
     variants: dict[str, Counter[Label]] = defaultdict(Counter)  # by normalised spelling
     for cell in cells:
         if not isinstance(cell, Label):
-            raise InputError(f"{label} = {shown(cell)} is not a single label")
+            raise InputError(f"{label} = {for_message(cell)} is not a single label")
         variant = cell.strip() if isinstance(cell, str) else cell
-        variants[spelling(cell)][variant] += 1
+        variants[normalised_spelling(cell)][variant] += 1
     values = [counts.most_common(1)[0][0] for counts in variants.values()]
     if len(values) < 2:
         raise InputError(f'"{label}" has {"one value only" if values else "no value"}')
 
-    words = [value for value in values if math.isnan(number(value))]
+    words = [value for value in values if math.isnan(to_float(value))]
     if numeric is None:
         numeric = len(values) - len(words) > _MAX_NUMERIC_CLASSES
     if numeric:
         if words:
-            raise InputError(f'"{label}" looks like a quantity, but {shown(words[0])} is not a number')
+            raise InputError(f'"{label}" looks like a quantity, but {for_message(words[0])} is not a number')
         return None
 
     if len(values) > _MAX_CLASSES:
         raise InputError(f'"{label}" has {len(values):,} values; the limit is {_MAX_CLASSES:,} classes')
     singletons = [value for value, counts in zip(values, variants.values(), strict=True) if counts.total() == 1]
     if singletons and row_count >= _MIN_ROWS_TO_JUDGE:
-        log.warning('these classes of "%s" have one row each, and may be slips: %s', label, shown(singletons))
-    return sorted(values, key=spelling if words else number)
+        log.warning('these classes of "%s" have one row each, and may be slips: %s', label, for_message(singletons))
+    return sorted(values, key=normalised_spelling if words else to_float)

@@ -9,9 +9,9 @@ import numpy as np
 
 from streamsample.config.pipeline import Config
 from streamsample.core import times
-from streamsample.core.batch import Batch, compound
+from streamsample.core.batch import Batch, composite_keys
 from streamsample.core.fields import lookup
-from streamsample.core.values import loads, number, shown
+from streamsample.core.values import for_message, loads, to_float
 from streamsample.decoding.decoder import Decoder
 from streamsample.errors import ConfigError, StreamsampleError
 from streamsample.inspection.peeking import Peek, peek_file, peek_topic
@@ -21,7 +21,7 @@ from streamsample.services import lifecycle, sources
 from streamsample.services.advice import memory_advice, size
 from streamsample.services.session import open_session
 from streamsample.store.joins import stored_bytes
-from streamsample.store.server import refuse_unfit, server_facts
+from streamsample.store.server import require_supported, server_facts
 from streamsample.transport.kafka.client import Client
 from streamsample.transport.kafka.connect import open_client
 
@@ -78,7 +78,7 @@ class Checker:
         with open_session(self._config, self._clock) as session:
             facts = server_facts(session.store)
             self._redis_limit_bytes = facts.limit_bytes
-            refuse_unfit(facts)
+            require_supported(facts)
             yield OK, f"Redis {facts.version} will not evict our keys, and has {size(facts.limit_bytes)}"
             if not facts.is_persistent:
                 yield WARN, "Redis has appendonly off: after a restart, workers must read again all that it lost"
@@ -115,9 +115,9 @@ class Checker:
         self._excerpts[name] = SourceExcerpt(batch, peek.is_whole)
         if settings.time:
             example = lookup(loads(batch.payloads[0]), settings.time)  # a batch of labels has it only in its payloads
-            time_format = times.describe_format(number(example))
+            time_format = times.describe_format(to_float(example))
             time_range = f"{times.iso(int(batch.times.min()))} to {times.iso(int(batch.times.max()))}"
-            yield OK, f"{name}: {settings.time} = {shown(example)} is read as {time_format}; from {time_range}"
+            yield OK, f"{name}: {settings.time} = {for_message(example)} is read as {time_format}; from {time_range}"
         repeats = len(batch) - len(set(batch.ids))
         if settings is self._config.events and repeats > len(batch) // 100:
             yield WARN, f"events: {repeats:,} of {len(batch):,} have the id of another, and would count as one with it"
@@ -193,7 +193,9 @@ class Checker:
                 continue
             retention = int(settings["retention.ms"]) * 1000  # negative means for ever
             if 0 <= retention < needed:
-                too_short = f"{times.span(retention)}, less than window + late ({times.span(needed)})"
+                too_short = (
+                    f"{times.format_duration(retention)}, less than window + late ({times.format_duration(needed)})"
+                )
                 yield WARN, f"{name}: {topic} keeps {too_short}; if Redis is lost, older open windows cannot be rebuilt"
             else:
                 yield OK, f"{name}: {topic} keeps its records long enough to rebuild the open windows"
@@ -204,7 +206,7 @@ class Checker:
         # Pack all the events and then scale by the share that is held, since a small share of a few would say little.
         hold_all = config.feedbacks()[name].model_copy(update={"hold": 1.0})
         packed = Packer(name, config.tasks[name], hold_all, config.seed).events(events)
-        held_bytes = sum(map(stored_bytes, packed.block_batches.values())) * packer.odds(events).mean()
+        held_bytes = sum(map(stored_bytes, packed.block_batches.values())) * packer.hold_probabilities(events).mean()
         # Measure the middle 80% of the times, since one straggler would stretch their whole range.
         duration = int(np.ptp(np.quantile(events.times, [0.1, 0.9])) / 0.8)
         if duration and config.events.topic:
@@ -212,14 +214,14 @@ class Checker:
 
     def _check_matches(self, name: str, packer: Packer, events: SourceExcerpt, labels: Batch) -> Findings:
         feedback = self._config.feedbacks()[name]
-        event_keys = compound(events.batch.records, feedback.on) if feedback.on else events.batch.ids
+        event_keys = composite_keys(events.batch.records, feedback.on) if feedback.on else events.batch.ids
         event_times = dict(zip(event_keys, events.batch.times.tolist(), strict=True))
         label_times = zip(labels.ids, labels.times.tolist(), strict=True)
         delays = np.array([time - event_times[key] for key, time in label_times if key in event_times])
 
         message = f"{name}: {len(delays):,} of {len(labels):,} labels have an event among those tried"
         if len(delays) < 0.05 * len(labels):
-            examples = f"ids of events: {shown(list(event_keys[:3]))}; of labels: {shown(labels.ids[:3])}"
+            examples = f"ids of events: {for_message(list(event_keys[:3]))}; of labels: {for_message(labels.ids[:3])}"
             yield FAIL if events.is_whole and not len(delays) else WARN, f"{message}; {examples}"
             return
         yield OK, message
@@ -228,5 +230,7 @@ class Checker:
         on_time = np.mean((delays >= -packer.rules.early) & (delays <= feedback.window))
         median = int(np.median(delays))
         sign = "-" if median < 0 else ""
-        timing = f"{on_time:.0%} of those fall in the window; the median delay is {sign}{times.span(abs(median))}"
+        timing = (
+            f"{on_time:.0%} of those fall in the window; the median delay is {sign}{times.format_duration(abs(median))}"
+        )
         yield OK if on_time > 0.5 else WARN, f"{name}: {timing}"

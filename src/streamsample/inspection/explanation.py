@@ -7,8 +7,17 @@ from typing import Any
 import msgspec
 
 from streamsample.core import times
-from streamsample.core.rows import ANSWER, Channel, DeadLetter, LabelledRow, QueueRow, SampleRow, UnmatchedRow, decoded
-from streamsample.core.values import shown
+from streamsample.core.rows import (
+    ANSWER,
+    Channel,
+    DeadLetter,
+    LabelledRow,
+    QueueRow,
+    SampleRow,
+    UnmatchedRow,
+    decode_rows,
+)
+from streamsample.core.values import for_message
 from streamsample.joining.blocks import BlockState, HeldEvent, HeldLabel, rows_by_block
 from streamsample.joining.packing import Packer
 from streamsample.joining.rules import Rules
@@ -35,7 +44,7 @@ def explanation(session: Session, event_id: str) -> Iterator[str]:
             yield f"task {task_name}: {line}"
         if task.queue:
             yield f"queue {task_name}: {_explain_queue(session, task_name, event_id)}"
-    letters = decoded(results.written(session, "dead"), DeadLetter)
+    letters = decode_rows(results.written(session, "dead"), DeadLetter)
     reasons = {letter.id: letter.reason for letter in letters if event_id in (letter.record or "")}
     for letter_id, reason in list(reasons.items())[:_MAX_DEAD_LETTERS]:
         yield f"dead letter {letter_id} has this text in its record: {reason}"
@@ -45,7 +54,7 @@ def _output_rows(session: Session, channel: Channel, row_type: type, event_id: s
     """Returns a channel's rows with this id. The id is a row's first field, so the other rows need no decoding."""
     prefix = b'{"id":%b,' % msgspec.json.encode(event_id)
     lines = (line for line in results.written(session, channel) if line.startswith(prefix))
-    return list(decoded(lines, row_type))
+    return list(decode_rows(lines, row_type))
 
 
 def _labelled_rows(session: Session, task_name: str, event_id: str) -> list[LabelledRow]:
@@ -60,7 +69,7 @@ def _labelled_rows(session: Session, task_name: str, event_id: str) -> list[Labe
 
 def _describe_row(row: LabelledRow) -> str:
     by_whom = f" by {row.annotator}" if row.annotator else ""
-    return f"{row.state} as {shown(row.label)} ({row.source}{by_whom}, revision {row.revision}, {row.label_time})"
+    return f"{row.state} as {for_message(row.label)} ({row.source}{by_whom}, revision {row.revision}, {row.label_time})"
 
 
 def _explain_sample(session: Session, name: str, event_id: str) -> str:
@@ -70,7 +79,7 @@ def _explain_sample(session: Session, name: str, event_id: str) -> str:
         rows = StoredSample(session.store, design).rows_of(event_id)
     else:  # a fixed-rate sample is only in the output
         written = (row for row in _output_rows(session, "samples", SampleRow, event_id) if row.sample == name)
-        rows = results.standing(written, session.store.generation(stages.sample(name)))
+        rows = results.current_rows(written, session.store.generation(stages.sample(name)))
     if rows:
         row = rows[-1]
         stratum = f", stratum {row.stratum}" if row.stratum else ""
@@ -130,7 +139,7 @@ def _describe_held_event(event: HeldEvent, state: BlockState, rules: Rules) -> s
         return f"{subject} is held, and {state.outcomes[event.row].state}"
     if event.row < state.closed:
         return f"{subject} is held, and closed empty"
-    return f"{subject} is waiting, until the labels' clock reaches {times.iso(event.time + rules.closes_after)}"
+    return f"{subject} is waiting, until the labels' watermark reaches {times.iso(event.time + rules.closes_after)}"
 
 
 def _describe_held_label(label: HeldLabel, state: BlockState) -> str:
@@ -139,7 +148,7 @@ def _describe_held_label(label: HeldLabel, state: BlockState) -> str:
 
 
 def _explain_queue(session: Session, task_name: str, event_id: str) -> str:
-    queue = results.open_queue(session, task_name).queue
+    queue = results.open_queue(session, task_name)
     published = [row for row in _output_rows(session, "queue", QueueRow, event_id) if row.task == task_name]
     item = queue.items([event_id]).get(event_id)
     if item:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from streamsample.core import fields, times
-from streamsample.core.values import Record, is_blank, number, texts
+from streamsample.core.values import Record, canonical_strings, is_blank, to_float
 from streamsample.errors import RecordError
 
 _ID_NAME = re.compile(r"(^|[_. -])(id|uuid|guid|key)$|[a-z]Id$", re.IGNORECASE)
@@ -31,7 +31,7 @@ def guess_roles(records: Sequence[Record], now: int) -> FieldRoles:
     names = dict.fromkeys(name for record in records[:_RECORDS_EXAMINED] for name in _field_names(record))
     columns = {name: fields.column(records, name) for name in list(names)[:_MAX_FIELDS]}
     filled = {name: column for name, column in columns.items() if sum(map(is_blank, column)) <= len(column) // 5}
-    distinct_counts = {name: len(set(texts(column))) for name, column in filled.items()}
+    distinct_counts = {name: len(set(canonical_strings(column))) for name, column in filled.items()}
 
     id_fields = [name for name in filled if _ID_NAME.search(name) and distinct_counts[name] >= 0.98 * len(records)]
     id_field = min(id_fields, key=len, default=None)
@@ -69,14 +69,14 @@ def _holds_times(name: str, column: list[Any], now: int) -> bool:
     values = [value for value in column if not is_blank(value)]
     if not values:
         return False
-    if number(values[0]) > 0 and not _TIME_NAME.search(name):
+    if to_float(values[0]) > 0 and not _TIME_NAME.search(name):
         return False  # any large number could be an epoch time, so numbers also need a name that says so
     day_first = times.find_day_order(values)
     try:
-        return all(times.instant(value, None, day_first) < now + times.DAY for value in values[:_RECORDS_EXAMINED])
+        return all(times.parse_time(value, None, day_first) < now + times.DAY for value in values[:_RECORDS_EXAMINED])
     except RecordError:
         return False
 
 
 def _holds_probabilities(column: list[Any]) -> bool:
-    return all(0 <= number(value) <= 1 for value in column if value)
+    return all(0 <= to_float(value) <= 1 for value in column if value)

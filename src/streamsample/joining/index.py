@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamsample.core.times import MINUTE
-from streamsample.core.values import Hashes, Ints, ranges, run_starts
+from streamsample.core.values import Hashes, Ints, concatenated_ranges, run_starts
 from streamsample.joining.blocks import MAX_ROWS
 
 # One record under one key. `expiry` is the minute of the retiring watermark from which the entry may be dropped.
@@ -144,4 +144,4 @@ class _Run:
         starts = self.keys.searchsorted(keys)
         is_present = self.keys.take(starts, mode="clip") == keys
         stops = self.keys.searchsorted(keys[is_present], "right")
-        return self.take(ranges(stops, stops - starts[is_present]))
+        return self.take(concatenated_ranges(stops, stops - starts[is_present]))

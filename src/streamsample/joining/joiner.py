@@ -12,9 +12,10 @@ from streamsample.core.rows import as_dicts
 from streamsample.core.times import Clock, system_clock
 from streamsample.core.values import Record
 from streamsample.core.watermarks import NEVER, Position
-from streamsample.decoding.decoder import NO_TIME, Decoded, Decoder
+from streamsample.decoding.decoder import Decoded, Decoder
+from streamsample.decoding.event_time import NO_TIME
 from streamsample.decoding.feedback import FeedbackDecoder
-from streamsample.decoding.in_memory import in_memory
+from streamsample.decoding.in_memory import dict_decoder
 from streamsample.joining.blocks import Block, BlockState
 from streamsample.joining.coverage import label_coverage
 from streamsample.joining.edits import Edits
@@ -57,10 +58,10 @@ class Joiner:
         task = Task.parse({**options, "feedback": feedback})
         assert task.feedback
         event_settings = SourceSettings.parse(events)
-        task.feedback.fit(event_settings, "feedback")
+        task.feedback.bind_to_events(event_settings, "feedback")
         self._packer = Packer(name, task, task.feedback, seed)
-        self._decode_events = in_memory(Decoder("events", event_settings, task.fields()), clock)
-        self._decode_labels = in_memory(FeedbackDecoder("feedback", task, task.feedback), clock)
+        self._decode_events = dict_decoder(Decoder("events", event_settings, task.fields()), clock)
+        self._decode_labels = dict_decoder(FeedbackDecoder("feedback", task, task.feedback), clock)
         self._clock = clock
 
         self._event_position = Position()

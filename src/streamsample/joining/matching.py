@@ -182,7 +182,7 @@ class MatchStep:
             if len(event_labels) > outcome.revision and outcome.state not in _DUPLICATE_STATES:
                 if outcome.state in _NOT_COVERED_STATES:
                     state.uncovered.add(event.row)
-                self._set_outcome(event, rules.judge(event.time, event_labels))
+                self._set_outcome(event, rules.outcome_of(event.time, event_labels))
 
         label_counts = self.edits.label_counts
         for label in labels:

@@ -9,9 +9,9 @@ import numpy as np
 
 from streamsample.config.feedback import Feedback
 from streamsample.config.tasks import Task
-from streamsample.core.batch import Batch, compound
+from streamsample.core.batch import Batch, composite_keys
 from streamsample.core.hashing import salt, uniforms
-from streamsample.core.values import Floats, Hashes, Ints, digests, numbers, picked
+from streamsample.core.values import Floats, Hashes, Ints, digests, take_values, to_floats
 from streamsample.decoding.feedback import DIGEST_KEY, LABEL_KEY
 from streamsample.joining.blocks import MAX_ROWS, Block, Codec
 from streamsample.joining.index import Entries, concatenated, make_entries
@@ -66,7 +66,7 @@ class Packer:
         keys: Sequence[str]
         ids: Sequence[str]
         if self._feedback.on:
-            optional_keys = compound(wanted.records, self._feedback.on)
+            optional_keys = composite_keys(wanted.records, self._feedback.on)
             keyed = wanted.keep(np.array(list(map(bool, optional_keys)), np.bool_))
             keys = [key for key in optional_keys if key]
             key_hashes = digests(keys)
@@ -76,7 +76,7 @@ class Packer:
             keys = keyed.ids
             key_hashes = keyed.digests
             ids = []  # they are the keys, and are not stored twice
-        probabilities = self.odds(keyed)
+        probabilities = self.hold_probabilities(keyed)
         held_rows = np.flatnonzero(self._hold_draws(key_hashes) < probabilities)
         counts = Counter(
             filtered=len(batch) - len(wanted), no_key=len(wanted) - len(keyed), not_held=len(keyed) - len(held_rows)
@@ -95,12 +95,12 @@ class Packer:
         block_batches = self._pack_by_shard(batch, batch.digests, held_rows, columns, has_events=False)
         return Packed(+counts, block_batches, batch.ids[:_EXAMPLE_KEYS])
 
-    def odds(self, batch: Batch) -> Floats:
+    def hold_probabilities(self, batch: Batch) -> Floats:
         """Returns each event's probability of being held: `hold`, or its `hold_by` field if that is higher."""
         lowest: Floats = np.full(len(batch), self._feedback.hold)
         if not self._feedback.hold_by:
             return lowest
-        from_field: Floats = np.minimum(numbers(batch.column(self._feedback.hold_by)), 1)
+        from_field: Floats = np.minimum(to_floats(batch.column(self._feedback.hold_by)), 1)
         return np.fmax(lowest, from_field)
 
     def surely_held(self, keys: Sequence[str]) -> list[bool]:
@@ -122,7 +122,7 @@ class Packer:
         block_batches = {}
         for shard_number in np.flatnonzero(np.bincount(shard_numbers.astype(np.int64))).tolist():
             rows = held_rows[shard_numbers == shard_number]
-            shard_columns = [picked(column, rows) if column else column for column in columns]
+            shard_columns = [take_values(column, rows) if column else column for column in columns]
             block_batches[shard_number] = self._pack(
                 batch.times[rows], key_hashes[rows], batch.digests[rows], shard_columns, has_events
             )

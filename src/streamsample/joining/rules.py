@@ -133,7 +133,7 @@ class Rules:
             return nearby
         return [label for label in nearby if label.time + self.early_for(label.time) >= event_time]
 
-    def judge(self, event_time: int, labels: Sequence[TimedLabel]) -> Outcome:
+    def outcome_of(self, event_time: int, labels: Sequence[TimedLabel]) -> Outcome:
         """Returns the outcome of an event with these labels, which are distinct, within reach, and at least one."""
         timed_values = [
             (label.time, max(0, label.time - event_time) / SECOND if label.value is None else label.value)

@@ -12,7 +12,7 @@ from contextlib import closing
 from streamsample.config.servers import LabelStudio
 from streamsample.core import times
 from streamsample.core.rows import QueueRow
-from streamsample.core.values import Record, shown
+from streamsample.core.values import Record, for_message
 from streamsample.errors import ConfigError, UnavailableError
 from streamsample.label_studio.api import Api
 from streamsample.label_studio.board import ASKED_AGAIN, Board, Task
@@ -101,7 +101,7 @@ class Exchange:
                 deeds["not recorded, as the queue never had them"] += status == "no_such_item"
                 if prevailing and status == "recorded":
                     message = "the answer of %s is kept, but gives no label: others had answered %s first"
-                    log.warning(message, vote.annotator, shown(item_id))
+                    log.warning(message, vote.annotator, for_message(item_id))
             self._ledger.note(ballots)
         if self._owes_rows:
             results.flush(self._session)

@@ -12,7 +12,7 @@ from streamsample.config.pipeline import Config
 from streamsample.core import fields
 from streamsample.core.labels import LabelReader
 from streamsample.core.rows import QueueRow
-from streamsample.core.values import Label, Record, loads, shown, text
+from streamsample.core.values import Label, Record, canonical_string, for_message, loads
 from streamsample.errors import ConfigError, RecordError
 from streamsample.label_studio.layout import ALL_FIELDS, image_variables
 from streamsample.labelling.cards import guesses, shown_fields
@@ -96,7 +96,7 @@ class Form:
         try:
             return self._read_label(given)
         except RecordError as error:
-            raise RecordError(f"has the label {shown(given)}, which {error}") from None
+            raise RecordError(f"has the label {for_message(given)}, which {error}") from None
 
     def _value(self, label: Label) -> Record | None:
         """None if the control cannot hold it."""
@@ -129,7 +129,7 @@ class Form:
             if not fitting:
                 raise ConfigError(f'has several <{tag}> that fit the task; give the right one name="label"')
         if not fitting:
-            wanted = f" with a single choice among {', '.join(map(shown, classes))}" if classes else ""
+            wanted = f" with a single choice among {', '.join(map(for_message, classes))}" if classes else ""
             raise ConfigError(f"has no <{tag}>{wanted} in its labelling config")
         return fitting[0]
 
@@ -143,7 +143,7 @@ class Form:
 
 def _line(name: str, value: Any) -> str:
     """Further lines are marked, so that no value can pass for another field."""
-    return "\n| ".join(f"{name}: {text(value) or ''}".splitlines())
+    return "\n| ".join(f"{name}: {canonical_string(value) or ''}".splitlines())
 
 
 def _is_image(value: Any) -> bool:
@@ -159,7 +159,7 @@ def _for_tag(tag: str, value: Any) -> Any:
         return value if _is_image(value) else _NO_IMAGE
     if isinstance(value, _STRUCTURES.get(tag, ())):
         return value
-    spelled = text(value) or ""
+    spelled = canonical_string(value) or ""
     return html.escape(spelled) if tag in ("HyperText", "Markdown") else spelled
 
 

@@ -4,7 +4,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from streamsample.config.queues import Queue
 from streamsample.config.tasks import Task
-from streamsample.core.values import text
+from streamsample.core.values import canonical_string
 
 ALL_FIELDS = "streamsample_fields"
 _HOTKEYS = "1234567890qwertyuiopasdfghjklzxcvbnm"
@@ -25,7 +25,7 @@ def labelling_config(task: Task, queue: Queue) -> str:
     if task.classes:
         control.attrib |= {"choice": "single-radio", "showInline": "true"}
     for at, label in enumerate(task.classes or ()):
-        name = text(label) or ""
+        name = canonical_string(label) or ""
         choice = SubElement(control, "Choice", value=name)
         if "$" in name:  # which would start a variable, but for a zero-width space
             choice.attrib |= {"value": name.replace("$", "$\u200b"), "alias": name}

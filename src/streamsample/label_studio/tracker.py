@@ -7,7 +7,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from streamsample.core import times
-from streamsample.core.rows import Vote, decoded
+from streamsample.core.rows import Vote, decode_rows
 from streamsample.errors import RecordError
 from streamsample.label_studio.board import Annotation, Task
 from streamsample.label_studio.form import Form
@@ -24,7 +24,7 @@ class AnnotationTracker:
         self._form = form
         self._last: dict[str, dict[str, Vote]] = {}  # by item and `name_key`
         self._misfits: set[tuple[int, datetime]] = set()
-        answers = (e for e in decoded(journal, JournalEntry) if isinstance(e, Answer) and e.item.task == task)
+        answers = (e for e in decode_rows(journal, JournalEntry) if isinstance(e, Answer) and e.item.task == task)
         self.note((answer.id, answer.votes[-1]) for answer in answers if answer.votes[-1].via == VIA)
 
     def note(self, ballots: Iterable[ItemVote]) -> None:

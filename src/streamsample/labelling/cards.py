@@ -7,7 +7,7 @@ from msgspec import Struct
 from streamsample.config.pipeline import Config
 from streamsample.core import fields
 from streamsample.core.rows import QueueRow
-from streamsample.core.values import Label, Record, finite, loads
+from streamsample.core.values import Label, Record, finite_or_none, loads
 from streamsample.decoding.production import production_predictions, production_scores
 
 
@@ -38,11 +38,11 @@ def guesses(config: Config, item: QueueRow) -> list[Guess]:
     task = config.tasks[item.task]
     events = [_masked_event(config, item)]
     predictions = []
-    predicted = finite(production_predictions(task, events)[0])
+    predicted = finite_or_none(production_predictions(task, events)[0])
     if predicted is not None:
         label = task.classes[int(predicted)] if task.classes else predicted
         confidence, _ = production_scores(task, events)
-        predictions.append(Guess("production", label, finite(confidence[0])))
+        predictions.append(Guess("production", label, finite_or_none(confidence[0])))
     if item.guess is not None:
         predictions.append(Guess(item.model_version, item.guess, item.confidence))
     return predictions

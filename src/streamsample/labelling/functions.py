@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from streamsample.config.base import imported
+from streamsample.config.base import import_object
 from streamsample.config.functions import Function
 from streamsample.core import fields
-from streamsample.core.labels import LabelReader, spelling
-from streamsample.core.values import Label, Record, is_blank, number, text
+from streamsample.core.labels import LabelReader, normalised_spelling
+from streamsample.core.values import Label, Record, canonical_string, is_blank, to_float
 from streamsample.errors import RecordError
 from streamsample.labelling.consensus import Opinions, dawid_skene
 from streamsample.labelling.text_search import TimedSearch, keyword_search
@@ -47,9 +47,9 @@ class Functions:
 def _rule(function: Function, folder: Path, is_live: bool) -> Callable[[Record], Any]:
     """Returns a function's settings as a callable, which gives an event's label or None."""
     if function.python:
-        return imported("python", function.python, folder)  # type: ignore[no-any-return]
+        return import_object("python", function.python, folder)  # type: ignore[no-any-return]
     field = function.field or ""
-    lookup = {spelling(key): label for key, label in function.lookup.items()}
+    lookup = {normalised_spelling(key): label for key, label in function.lookup.items()}
     search = TimedSearch(function.regex, is_live) if function.regex else keyword_search(function.keywords)
 
     def rule(event: Record) -> Any:
@@ -57,12 +57,12 @@ def _rule(function: Function, folder: Path, is_live: bool) -> Callable[[Record],
         if value is None:
             return None
         if function.regex or function.keywords:
-            return function.label if search((text(value) or "")[:_MAX_TEXT]) else None
+            return function.label if search((canonical_string(value) or "")[:_MAX_TEXT]) else None
         if function.at_least is not None:
-            return function.label if number(value) >= function.at_least else None
+            return function.label if to_float(value) >= function.at_least else None
         if function.below is not None:
-            return function.label if number(value) < function.below else None
-        return lookup.get(spelling(value)) if lookup else value
+            return function.label if to_float(value) < function.below else None
+        return lookup.get(normalised_spelling(value)) if lookup else value
 
     return rule
 

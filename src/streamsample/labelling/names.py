@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
-from streamsample.core.labels import spelling
+from streamsample.core.labels import normalised_spelling
 
 
 @lru_cache(4096)
@@ -13,7 +13,7 @@ def name_key(name: str | None) -> str:
     >>> name_key("Élan ") == name_key("éLAN")
     True
     """
-    return spelling(name)
+    return normalised_spelling(name)
 
 
 def is_among(name: str | None, names: Iterable[str]) -> bool:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streamsample.config.tasks import Task
-from streamsample.core.values import Floats, Ints, grouped
+from streamsample.core.values import Floats, Ints, factorize_sorted
 from streamsample.learning.features import FeatureTable
 from streamsample.learning.learner import Scores
 from streamsample.learning.near_duplicates import BANDS, BUCKETS, NearDuplicates
@@ -65,7 +65,7 @@ class _Normaliser:
         weights = self._before_capping(weights)
         if buckets is None:
             return weights
-        round_starts, _ = grouped(starts)
+        round_starts, _ = factorize_sorted(starts)
         for start in round_starts:
             if start > self._newest_round:
                 self._newest_round = start

@@ -8,7 +8,7 @@ import numpy as np
 from river import base
 
 from streamsample.core.hashing import salt
-from streamsample.core.json_columns import taken
+from streamsample.core.json_columns import take_records
 from streamsample.core.rows import FEEDBACK
 from streamsample.core.values import Floats, Record
 from streamsample.learning.features import Encoder, Features
@@ -96,7 +96,7 @@ class Committee(ABC):
             if not self._can_put_off_refit():
                 self._refit()
         elif len(labelled_rows):
-            self._update(Features(self.encoder, taken(records, labelled_rows)), targets[labelled_rows])
+            self._update(Features(self.encoder, take_records(records, labelled_rows)), targets[labelled_rows])
 
     def predict_batch(self, features: Features) -> Floats:
         """Returns probabilities by member, event and class. For a number, the last axis holds just the prediction."""

@@ -15,7 +15,7 @@ from river import base
 from river.utils import dataframe
 
 from streamsample.core.labels import LabelReader
-from streamsample.core.values import Floats, Record, shown
+from streamsample.core.values import Floats, Record, for_message
 from streamsample.errors import ConfigError, RecordError
 from streamsample.learning.committee import Committee
 from streamsample.learning.features import Encoder, Features
@@ -122,12 +122,12 @@ class OnlineClassifier(_OnlineEstimator, base.Classifier):
         seed: int | None = 0,
     ) -> None:
         if loss not in _LOSSES:
-            raise ConfigError(f'loss = {shown(loss)} should be "log" or "focal"')
+            raise ConfigError(f'loss = {for_message(loss)} should be "log" or "focal"')
         self.classes = None if classes is None else list(classes)
         self.loss = loss
         self._class_indexes = {name: index for index, name in enumerate(self.classes or ())}
         if self.classes is not None and not 2 <= len(self._class_indexes) == len(self.classes):
-            raise ConfigError(f"classes = {shown(self.classes)} should be two or more different values")
+            raise ConfigError(f"classes = {for_message(self.classes)} should be two or more different values")
         super().__init__(features, categorical, n_models, drift_detector, seed, balanced)
 
     @property
@@ -176,7 +176,9 @@ class OnlineClassifier(_OnlineEstimator, base.Classifier):
         if any(map(_is_missing, labels)):
             raise RecordError("a label is missing")
         if self.classes is not None:
-            raise RecordError(f"the label {shown(labels[0])} is not one of the classes {shown(self.classes)}")
+            raise RecordError(
+                f"the label {for_message(labels[0])} is not one of the classes {for_message(self.classes)}"
+            )
         if not self._class_indexes and isinstance(labels[0], bool | np.bool_):
             labels = [False, True, *labels]  # River's wrappers expect both from a binary classifier.
         for label in labels:
@@ -235,7 +237,7 @@ class OnlineRegressor(_OnlineEstimator, base.Regressor):
             try:
                 targets.append(_read_number(label))
             except RecordError as error:
-                raise RecordError(f"the label {shown(label)} {error}") from None
+                raise RecordError(f"the label {for_message(label)} {error}") from None
         return np.array(targets, np.float64)
 
 

@@ -12,7 +12,17 @@ from typing import Any, Self
 import numpy as np
 
 from streamsample.core import fields, hashing
-from streamsample.core.values import NUMERIC_TYPES, Floats, Ints, Record, coded, number, numbers, text, texts
+from streamsample.core.values import (
+    NUMERIC_TYPES,
+    Floats,
+    Ints,
+    Record,
+    canonical_string,
+    canonical_strings,
+    factorize,
+    to_float,
+    to_floats,
+)
 from streamsample.learning.flattening import Column, Values, flatten
 from streamsample.learning.tokens import MAX_MAGNITUDE, TokenCache, hash_tokens, spells_missing
 
@@ -59,7 +69,7 @@ class Encoder:
                 amounts, column_tokens = self._split_numbers_from_tokens(name, rows, values, token_cache)
                 tokens.append(column_tokens)
             else:
-                amounts = values if isinstance(values, np.ndarray) else numbers(values)
+                amounts = values if isinstance(values, np.ndarray) else to_floats(values)
             is_usable = np.abs(amounts) < MAX_MAGNITUDE
             if is_usable.any():
                 numeric_columns[name] = (rows, amounts) if is_usable.all() else (rows[is_usable], amounts[is_usable])
@@ -82,9 +92,9 @@ class Encoder:
             for row, value in zip(rows.tolist(), _as_list(values), strict=True):
                 if is_categorical:
                     if value is not None:
-                        named_rows[row][name] = text(value)
+                        named_rows[row][name] = canonical_string(value)
                     continue
-                amount = number(value)
+                amount = to_float(value)
                 if abs(amount) < MAX_MAGNITUDE:
                     named_rows[row][name] = amount
                 elif isinstance(value, str) and not spells_missing(value):
@@ -95,11 +105,11 @@ class Encoder:
         self, name: str, rows: Ints, values: Values, token_cache: TokenCache | None
     ) -> tuple[Floats, _Tokens]:
         """Returns the values that spell numbers, with NaN for the others, and the tokens of those others."""
-        distinct, codes = coded(texts(_as_list(values)))
+        distinct, codes = factorize(canonical_strings(_as_list(values)))
         if self._is_categorical(name):
             amounts = [math.nan] * len(distinct)
         else:
-            amounts = [number(_BOOLEANS_AS_NUMBERS.get(value, value)) for value in distinct]
+            amounts = [to_float(_BOOLEANS_AS_NUMBERS.get(value, value)) for value in distinct]
         strings = [value if math.isnan(amount) else None for value, amount in zip(distinct, amounts, strict=True)]
         cache = {} if token_cache is None else token_cache[name]
         counts, slots, token_values = hash_tokens(name, strings, codes, self._salt, cache)

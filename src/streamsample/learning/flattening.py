@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamsample.core.json_columns import JsonColumns
-from streamsample.core.values import Floats, Ints, plain
+from streamsample.core.values import Floats, Ints, to_builtin
 
 Values = Sequence[Any] | Floats
 Column = tuple[str, Ints, Values]  # a feature's name, the rows that have it, and their values
@@ -33,7 +33,7 @@ def flatten(name: str, rows: Ints, values: Values, is_categorical: IsCategorical
 
     types = set(map(type, values))
     if np.ndarray in types:
-        values = [plain(value) if isinstance(value, np.ndarray) else value for value in values]
+        values = [to_builtin(value) if isinstance(value, np.ndarray) else value for value in values]
         types = set(map(type, values))
     if dict not in types and list not in types:
         yield name, rows, values

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamsample.config.base import SettingError, imported
+from streamsample.config.base import SettingError, import_object
 from streamsample.config.pipeline import Config
 from streamsample.config.sources import Events
 from streamsample.config.tasks import Task
 from streamsample.core.labels import LabelReader
-from streamsample.core.values import Floats, Ints, Mask, Record, as_list, shown, texts
+from streamsample.core.values import Floats, Ints, Mask, Record, as_list, canonical_strings, for_message
 from streamsample.decoding.production import production_probabilities, production_scores
 from streamsample.errors import ConfigError, RecordError
 from streamsample.learning.features import Encoder, Features
@@ -155,7 +155,7 @@ class Learner:
             return
         labels = list(labels)
         # As text, 603 and "603" are one id, and no id equals the serial number of a record that has none.
-        text_ids = None if ids is None else texts(list(ids))
+        text_ids = None if ids is None else canonical_strings(list(ids))
         _check_lengths(records, labels, text_ids)
         can_undo = ids is not None
         targets = [math.nan if label is None and can_undo else self._target(label) for label in labels]
@@ -236,7 +236,7 @@ class Learner:
         try:
             value = self._read_label(label)
         except RecordError as error:
-            raise RecordError(f"the label {shown(label)} {error}") from None
+            raise RecordError(f"the label {for_message(label)} {error}") from None
         return self._class_targets[value] if self._class_targets else float(value)
 
     def _record_failure(self, error: Exception) -> None:
@@ -296,7 +296,7 @@ def _resolve_model(model: Any, folder: Path) -> Any:
         return model
     if ":" not in model:
         raise SettingError("model", 'should be "default", "production" or "module:name"', model)
-    return imported("model", model, folder)
+    return import_object("model", model, folder)
 
 
 def _resolve_strategy(task: Task, choice: Any, folder: Path) -> Strategy:
@@ -304,7 +304,7 @@ def _resolve_strategy(task: Task, choice: Any, folder: Path) -> Strategy:
     if choice == "default":
         choice = "spread" if task.numeric else "margin"
     if isinstance(choice, str):
-        choice = STRATEGIES.get(choice) or imported("strategy", choice, folder)
+        choice = STRATEGIES.get(choice) or import_object("strategy", choice, folder)
     if isinstance(choice, Strategy):
         strategy = choice
     else:

@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from streamsample.core.values import Floats, Ints, coded, number, pages, ranges, run_starts
+from streamsample.core.values import Floats, Ints, concatenated_ranges, factorize, pages, run_starts, to_float
 
 TOKEN_SLOTS = 2**16
 MAX_MAGNITUDE = 1e30  # A number this large is a sentinel or a bug, and counts as missing.
@@ -41,7 +41,7 @@ def hash_tokens(
     packed = list(map(cache.__getitem__, distinct))
     counts = np.fromiter(map(len, packed), np.int64, len(packed)) // 2
     row_counts = counts[codes]
-    slots = np.frombuffer(b"".join(packed), np.uint16)[ranges(counts.cumsum()[codes], row_counts)]
+    slots = np.frombuffer(b"".join(packed), np.uint16)[concatenated_ranges(counts.cumsum()[codes], row_counts)]
     # The tokens of a long text are scaled down, so that they do not outweigh the other features.
     scales = np.where(counts > _MAX_CATEGORY_TOKENS, _TEXT_SCALE * np.maximum(counts, 1) ** -0.25, _CATEGORY_SCALE)
     return row_counts, slots.astype(np.int64), np.repeat(scales[codes], row_counts)
@@ -54,13 +54,13 @@ def is_free_text(value: str) -> bool:
 
 def spells_missing(value: str) -> bool:
     """Tells whether a string is blank, or spells a number that counts as missing."""
-    return value.strip().lower() in _MISSING_SPELLINGS or abs(number(value)) >= MAX_MAGNITUDE
+    return value.strip().lower() in _MISSING_SPELLINGS or abs(to_float(value)) >= MAX_MAGNITUDE
 
 
 def _packed_slots(feature: str, values: Sequence[str | None], salt: int) -> list[bytes]:
     """Returns each value's distinct slots, sorted and packed."""
     tokens = [_tokens(value) if value and not spells_missing(value) else [] for value in values]
-    vocabulary, codes = coded(list(chain.from_iterable(tokens)))
+    vocabulary, codes = factorize(list(chain.from_iterable(tokens)))
     slots = [xxh3_64_intdigest(f"{feature}={token}".encode(), salt) % TOKEN_SLOTS for token in vocabulary]
     # One sort orders and deduplicates the slots of all values: a key is the value's index * TOKEN_SLOTS + the slot.
     first_keys = np.arange(len(tokens) + 1) * TOKEN_SLOTS

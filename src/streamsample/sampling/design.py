@@ -12,7 +12,16 @@ from xxhash import xxh3_64_intdigest
 from streamsample.config.samples import OTHERS, Sample
 from streamsample.core.batch import Batch
 from streamsample.core.hashing import salt, uniforms
-from streamsample.core.values import Floats, Hashes, Ints, coded, digests, grouped, numbers, texts
+from streamsample.core.values import (
+    Floats,
+    Hashes,
+    Ints,
+    canonical_strings,
+    digests,
+    factorize,
+    factorize_sorted,
+    to_floats,
+)
 from streamsample.sampling.reservoir import OVERFLOW_STRATUM, Cell, Entry
 
 
@@ -44,15 +53,15 @@ class Draw:
 
     def cells(self) -> tuple[list[Cell], Ints]:
         """Returns the distinct cells, and for each row the index of its cell among them."""
-        windows, window_of_row = grouped(self.windows)
+        windows, window_of_row = factorize_sorted(self.windows)
         if self.strata is None:
             return [(window, 0) for window in windows], window_of_row
-        names, stratum_of_row = coded(self.strata)
+        names, stratum_of_row = factorize(self.strata)
         hashes = list(map(_stratum_hash, names))
         if len(windows) == 1:
             return [(windows[0], stratum) for stratum in hashes], stratum_of_row
         # Give each pair of a window and a stratum one number, and group by that.
-        pairs, cell_of_row = grouped(window_of_row * len(names) + stratum_of_row)
+        pairs, cell_of_row = factorize_sorted(window_of_row * len(names) + stratum_of_row)
         return [(windows[pair // len(names)], hashes[pair % len(names)]) for pair in pairs], cell_of_row
 
     def picks(self) -> Iterator[tuple[Cell, Entry, float]]:
@@ -109,12 +118,12 @@ class Design:
             return np.ones(len(batch))
         values = batch.column(weight.field)
         if weight.table is None:
-            return numbers(values)
-        return _look_up(weight.table, texts(values), fallback=1.0)
+            return to_floats(values)
+        return _look_up(weight.table, canonical_strings(values), fallback=1.0)
 
     def _strata(self, batch: Batch) -> list[str | None] | None:
         """Returns the name of each event's stratum, or None if the sample is not stratified."""
-        columns = [texts(batch.column(field)) for field in self.settings.by]
+        columns = [canonical_strings(batch.column(field)) for field in self.settings.by]
         if not columns:
             return None
         if len(columns) == 1:

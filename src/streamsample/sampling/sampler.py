@@ -9,7 +9,7 @@ from streamsample.core.rows import SampleRow, as_dicts, in_time_order, keep_late
 from streamsample.core.times import Clock, system_clock
 from streamsample.core.values import Record
 from streamsample.decoding.decoder import Decoder
-from streamsample.decoding.in_memory import in_memory
+from streamsample.decoding.in_memory import dict_decoder
 from streamsample.errors import ConfigError
 from streamsample.sampling.design import Design
 from streamsample.sampling.reservoir import OVERFLOW_STRATUM, Cell, Reservoir, merge
@@ -41,7 +41,7 @@ class Sampler:
         if settings.of:
             raise ConfigError("of needs the pipeline; in memory, add a Joiner's rows as events")
         self._design = Design(name, settings, seed)
-        self._decode = in_memory(Decoder(name, SourceSettings.parse(events or {}), settings.fields()), clock)
+        self._decode = dict_decoder(Decoder(name, SourceSettings.parse(events or {}), settings.fields()), clock)
         self._thresholds = ThresholdCache(settings.size or 0, settings.max_strata, settings.kept_for())
         self._fixed_rate_rows: dict[str, SampleRow] = {}  # by id
         self._parts: list[tuple[Cell, Reservoir]] = []  # several may have one cell, until they are compacted

@@ -6,7 +6,7 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from streamsample.core.values import Ints, coded, run_starts
+from streamsample.core.values import Ints, factorize, run_starts
 from streamsample.sampling.design import Draw
 from streamsample.sampling.reservoir import OVERFLOW_STRATUM, Cell, Entry
 
@@ -66,7 +66,7 @@ class ThresholdCache:
         """Returns, per cell, the entries that could be kept or could become its threshold."""
         # A row competes in its own cell or, if its stratum is past the cap, in its window's overflow cell.
         drawn_cells, drawn_cell_of_row = draw.cells()
-        targets, target_of_drawn_cell = coded(
+        targets, target_of_drawn_cell = factorize(
             [
                 (window, stratum if stratum <= self._last_strata.get(window, OVERFLOW_STRATUM) else OVERFLOW_STRATUM)
                 for window, stratum in drawn_cells

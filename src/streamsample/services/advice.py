@@ -98,7 +98,8 @@ def _about_samples(config: Config, report: Report) -> Advice:
         sample = config.samples[name]
         kept_for = sample.kept_for()
         if sample.size and not sample.retention and kept_for and time_read > kept_for:
-            yield f"retention:{name}", f"samples.{name} keeps the last {times.span(kept_for)} only; set its retention"
+            duration = times.format_duration(kept_for)
+            yield f"retention:{name}", f"samples.{name} keeps the last {duration} only; set its retention"
         if count := counts.get("bad_weight"):
             yield f"weight:{name}", f"samples.{name}: {count:,} events are left out, as their weight is not above zero"
 
@@ -140,11 +141,13 @@ def _about_silence(name: str, feedback: Feedback, join: Report, sources: Report)
     if silence <= feedback.window or labels["lag"] or not waiting:
         return
     if feedback.max_silence and feedback.topic:
-        effect = f"windows close all the same, {times.span(feedback.max_silence)} later. Is their producer running?"
+        delay = times.format_duration(feedback.max_silence)
+        effect = f"windows close all the same, {delay} later. Is their producer running?"
     else:
         remedy = f"set tasks.{name}.feedback.max_silence" if feedback.topic else "run with --complete-until TIME"
         effect = f"{waiting:,} windows stay open. If no label is missing, {remedy}"
-    yield f"silent:{name}", f"{name}: the labels stop {times.span(silence)} before the events do, so {effect}"
+    gap = times.format_duration(silence)
+    yield f"silent:{name}", f"{name}: the labels stop {gap} before the events do, so {effect}"
 
 
 def _about_model(name: str, queue: Report) -> Advice:

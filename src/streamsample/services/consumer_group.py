@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 
 from streamsample.core import times
-from streamsample.core.rows import lines
+from streamsample.core.rows import encode_rows
 from streamsample.errors import ReopenError, UnavailableError
 from streamsample.labelling.journal import SeparateGroup
 from streamsample.services.history import History
@@ -101,7 +101,7 @@ class ConsumerGroup:
 
     def _announce(self) -> None:
         log.warning("a copy with another Redis has the group %s; using %s", self._plain_name, self._separate_name)
-        self._session.output.write("journal", lines([SeparateGroup(self._separate_name)]))
+        self._session.output.write("journal", encode_rows([SeparateGroup(self._separate_name)]))
 
     def _describe(self, name: str) -> Group:
         """Waits for the group's coordinator, which a new cluster starts only when it is first asked for."""

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from streamsample.core import watermarks
-from streamsample.core.rows import lines
+from streamsample.core.rows import encode_rows
 from streamsample.core.times import HOUR
 from streamsample.core.values import Ints, Mask
 from streamsample.core.watermarks import FOREVER, NEVER
@@ -111,7 +111,7 @@ def journal_coverage(session: Session, task: str) -> None:
         return
     drain_outboxes(session)  # the journal must not speak of rows that Redis could still lose
     entry = CoveredWindows(task, store.generation(stages.task(task)), spans, events_since)
-    session.output.write("journal", lines([entry]))
+    session.output.write("journal", encode_rows([entry]))
     commit = Commit(store.home)
     labels.note(commit, {"journalled_coverage": msgspec.json.encode(spans)})
     commit.apply()

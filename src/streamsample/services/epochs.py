@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 
 from streamsample.core.offsets import EPOCH_SPAN
-from streamsample.core.rows import lines
+from streamsample.core.rows import encode_rows
 from streamsample.errors import ServerError
 from streamsample.labelling.journal import TopicEpoch
 from streamsample.services.history import History
@@ -24,8 +24,8 @@ def open_epoch(session: Session, history: History, topic: str, checkpoints: Iter
     known = max(filter(None, [stored, history.epochs.get(topic)]), key=lambda entry: entry.number, default=None)
     current = _current_epoch(session.kafka, known or TopicEpoch(topic, None, 0), checkpoints)
     if current != history.epochs.get(topic):
-        session.output.write("journal", lines([current]))
-    topics.keep_source_epoch(session.store, current)
+        session.output.write("journal", encode_rows([current]))
+    topics.save_source_epoch(session.store, current)
     return Epoch(current.topic_id, current.number * EPOCH_SPAN)
 
 
@@ -41,7 +41,7 @@ def look_up_ends(session: Session) -> None:
                 current = _current_epoch(kafka, known, [Checkpoint(name, session.store.home)])
                 start = current.number * EPOCH_SPAN
                 ends = kafka.stable_ends(kafka.describe(known.id).partitions)
-                topics.keep_ends(session.store, {partition: start + end for partition, end in ends.items()})
+                topics.save_end_offsets(session.store, {partition: start + end for partition, end in ends.items()})
     except ServerError as error:
         log.warning("the lag is as a worker last saw it: %s", error)
 

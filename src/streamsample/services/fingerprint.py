@@ -7,8 +7,8 @@ import msgspec
 from pydantic import BaseModel
 
 from streamsample.config.pipeline import Config
-from streamsample.core.times import span
-from streamsample.core.values import shown
+from streamsample.core.times import format_duration
+from streamsample.core.values import for_message
 from streamsample.errors import ConfigError
 from streamsample.store import fingerprints, resets, stages
 from streamsample.store.fingerprints import FORMAT
@@ -105,4 +105,4 @@ def _as_in_config(key: str, value: Any) -> str:
     if value is None:
         return "(unset)"
     is_duration = key.rpartition(".")[2] in _DURATION_KEYS
-    return shown(span(value) if is_duration else value)
+    return for_message(format_duration(value) if is_duration else value)

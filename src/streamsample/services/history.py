@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from streamsample.core.rows import LabelledRow, SampleRow, decoded
+from streamsample.core.rows import LabelledRow, SampleRow, decode_rows
 from streamsample.errors import ConfigError
 from streamsample.labelling.journal import JournalEntry, Reset, SeparateGroup, Start, TopicEpoch
 from streamsample.services.session import Session
@@ -21,7 +21,7 @@ class History:
 def read_history(session: Session) -> History:
     """Reads the whole journal. Fails if it is another pipeline's."""
     history = History()
-    for entry in decoded(session.output.read("journal"), JournalEntry):
+    for entry in decode_rows(session.output.read("journal"), JournalEntry):
         history.has_run = True
         if isinstance(entry, Start):
             _refuse_other_pipeline(session, entry.id)
@@ -44,9 +44,9 @@ def generations_in_rows(session: Session) -> dict[str, int]:
         if row.generation:
             generations[part] = max(row.generation, generations.get(part, 0))
 
-    for row in decoded(session.output.read("labelled"), LabelledRow):
+    for row in decode_rows(session.output.read("labelled"), LabelledRow):
         note(stages.task(row.task), row)
-    for row in decoded(session.output.read("samples"), SampleRow):
+    for row in decode_rows(session.output.read("samples"), SampleRow):
         note(stages.sample(row.sample), row)
     return generations
 

@@ -3,7 +3,7 @@
 import logging
 from typing import NamedTuple
 
-from streamsample.core.rows import lines
+from streamsample.core.rows import encode_rows
 from streamsample.errors import ConfigError, ServerError, WipedError
 from streamsample.labelling.journal import Reset, Start
 from streamsample.services import fingerprint
@@ -12,7 +12,7 @@ from streamsample.services.history import History, generations_in_rows, read_his
 from streamsample.services.results import drain_outboxes
 from streamsample.services.session import Session
 from streamsample.store import resets, stages, workers
-from streamsample.store.server import refuse_unfit, server_facts
+from streamsample.store.server import require_supported, server_facts
 from streamsample.store.shards import Store
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def verify(session: Session) -> None:
 def prepare(session: Session, rebuild: bool = False) -> Prepared:
     """Checks the servers, the output and the stored state before any reading, and initialises what is missing."""
     store = session.store
-    refuse_unfit(server_facts(store))
+    require_supported(server_facts(store))
     fingerprint.check(session.config, store)
     for flaw in session.output.flaws():
         if flaw.is_fatal:
@@ -84,7 +84,7 @@ def reset(session: Session, kind: str, name: str) -> list[str]:
     drain_outboxes(session)
     resets.begin(store, f"{kind} {name}")
     generation = session.clock() // 1000
-    session.output.write("journal", lines(Reset(part, generation) for part in parts))
+    session.output.write("journal", encode_rows(Reset(part, generation) for part in parts))
     resets.finish(store, parts, stage_names, generation)
     return [part.replace(":", " ") for part in parts]
 
@@ -110,14 +110,14 @@ def _initialise(session: Session, history: History) -> None:
     store = session.store
     generations = resets.generations(store)
     if history.has_run:
-        session.output.write("journal", lines([Start(session.config.name, is_rebuild=True)]))
+        session.output.write("journal", encode_rows([Start(session.config.name, is_rebuild=True)]))
         in_rows = {} if history.has_start else generations_in_rows(session)
         for part, generation in (*history.generations.items(), *in_rows.items()):
             generations[part] = max(generation, generations.get(part, 0))
     resets.restore_generations(store, generations)
     note_new_store(store, is_rebuild=history.has_run)
     for shard in store.shards:
-        shard.found()
+        shard.mark_initialised()
 
 
 def _complete_journal(session: Session, history: History) -> None:
@@ -127,4 +127,4 @@ def _complete_journal(session: Session, history: History) -> None:
         if generation > history.generations.get(part, 0):
             entries.append(Reset(part, generation))
     if entries:
-        session.output.write("journal", lines(entries))
+        session.output.write("journal", encode_rows(entries))

@@ -12,7 +12,7 @@ from streamsample.core.rows import (
     LabelledRow,
     QueueRow,
     SampleRow,
-    decoded,
+    decode_rows,
     in_time_order,
     keep_latest,
 )
@@ -75,7 +75,7 @@ def sample(
     if settings.rate is None:
         rows = sample_rows.read(design, StoredSample(session.store, design).parts(since, until), since, until, merge)
     else:
-        all_rows = (row for row in decoded(written(session, "samples"), SampleRow) if row.sample == name)
+        all_rows = (row for row in decode_rows(written(session, "samples"), SampleRow) if row.sample == name)
         rows = current_rows(all_rows, session.store.generation(stages.sample(name)))
         rows = in_time_order(row for row in rows if times.is_between(times.from_iso(row.time), since, until))
     if settings.of:

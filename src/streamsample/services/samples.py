@@ -10,7 +10,7 @@ from streamsample.config.pipeline import LABELLED_FIELDS
 from streamsample.core.batch import Batch
 from streamsample.core.rows import ANSWER, FEEDBACK, LabelledRow, SampleRow, withdrawn
 from streamsample.core.times import is_between
-from streamsample.core.values import Lazy, loads
+from streamsample.core.values import LazyColumn, loads
 from streamsample.joining.matching import Change
 from streamsample.sampling.design import Design, Draw
 from streamsample.sampling.reservoir import Cell, Reservoir
@@ -113,5 +113,5 @@ class StoredSample:
         if not set(self.design.settings.fields()) <= set(LABELLED_FIELDS):
             records = [loads(row.event) | label_fields for row, label_fields in zip(rows, records, strict=True)]
         ids = [f"{row.source}:{row.id}" for row in rows]
-        payloads = Lazy(len(rows), lambda index: msgspec.json.encode(rows[index]))
+        payloads = LazyColumn(len(rows), lambda index: msgspec.json.encode(rows[index]))
         return Batch(ids, times, records, payloads)

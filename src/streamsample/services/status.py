@@ -125,11 +125,11 @@ def _what_holds_watermark(positions: Mapping[int, Position], settings: SourceSet
         return "the end of the file"
     unchecked_for = now - slowest.confirmed
     if slowest.confirmed != NEVER and unchecked_for > times.MINUTE:
-        return f"partition {number}, which no worker has checked for {times.span(unchecked_for)}"
+        return f"partition {number}, which no worker has checked for {times.format_duration(unchecked_for)}"
     if slowest.watermark == NEVER:
         return "the source, which has had no record yet"
     silent_for = max(0, now - watermarks.newest(positions.values()))
-    return f"the source, silent for {times.span(silent_for)}"
+    return f"the source, silent for {times.format_duration(silent_for)}"
 
 
 def _task(config: Config, store: Store, name: str) -> Report:
@@ -157,7 +157,7 @@ def _join(config: Config, store: Store, name: str) -> Report:
     events = shards[0].events
     labels = shards[0].labels
     event_counts = _counts(store, events.stage)
-    projected_bytes = round(sum(shard.bytes_a_microsecond() for shard in shards) * packer.rules.held_for)
+    projected_bytes = round(sum(shard.bytes_per_microsecond() for shard in shards) * packer.rules.held_for)
     has_projection = projected_bytes and sum(event_counts.values()) >= _MIN_EVENTS_FOR_PROJECTION
     coverage = label_coverage(packer.rules, events.read().values(), labels.read().values())
     key_fields = [*(feedback.on or config.events.id), *feedback.id]

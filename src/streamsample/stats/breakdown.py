@@ -23,7 +23,7 @@ _FIRST_MONDAY = 4 * times.DAY  # the epoch began on a Thursday
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class ReportOptions:
     """The options of a report. Times and durations are in microseconds."""
 
     since: int | None = None
@@ -93,7 +93,7 @@ class LabelledSample:
         return float(np.average(is_judged, weights=rows["weight"]))
 
 
-def breakdown(sample: LabelledSample, question: Question, has_times: bool) -> Figures:
+def breakdown(sample: LabelledSample, question: ReportOptions, has_times: bool) -> Figures:
     """Returns the sample's overall figures and curves, and its figures per period and per group."""
     rows = between(sample.rows, *question.span)
     overall = sample.figures(rows, *question.span)
@@ -126,13 +126,12 @@ def _default_period(rows: Evidence) -> int:
     return _DEFAULT_PERIODS[-1]
 
 
-def _per_period(sample: LabelledSample, question: Question, rows: Evidence, period: int) -> list[Figures]:
+def _per_period(sample: LabelledSample, question: ReportOptions, rows: Evidence, period: int) -> list[Figures]:
     origin = _FIRST_MONDAY if period % _WEEK == 0 else 0
     rows_by_start = _split(rows, rows["time"] - (rows["time"] - origin) % period)
     if len(rows_by_start) > _MAX_PERIODS:
-        raise InputError(
-            f"periods of {times.span(period)} would number {len(rows_by_start):,}; the limit is {_MAX_PERIODS:,}"
-        )
+        length = times.format_duration(period)
+        raise InputError(f"periods of {length} would number {len(rows_by_start):,}; the limit is {_MAX_PERIODS:,}")
     since, until = question.span
     return [
         {"start": times.iso(start), **sample.figures(period_rows, max(since, start), min(until, start + period))}

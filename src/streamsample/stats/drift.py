@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from streamsample.core.fields import flattened
-from streamsample.core.values import Floats, Ints, Mask, Record, number, numbers, texts
+from streamsample.core.values import Floats, Ints, Mask, Record, canonical_strings, to_float, to_floats
 from streamsample.stats.quality import Figures
 
 _FALSE_ALARM_RATE = 0.01  # for all of a sample's fields together
@@ -87,22 +87,22 @@ def _compare(values: list[Any], weights: Floats, is_current: Mask) -> Figures:
 
 def _bin(values: list[Any]) -> _Binning:
     """Bins numbers by decile, categories by value, and free text and lists by the decile of their length."""
-    amounts = numbers(values)
+    amounts = to_floats(values)
     present_amounts = amounts[~np.isnan(amounts)]
     is_numeric = len(present_amounts) + values.count(None) == len(values) and bool not in map(type, values)
     if is_numeric and len(np.unique(present_amounts)) > _BINS:
         return _by_decile("number", amounts)
 
-    strings = texts(values)
+    strings = canonical_strings(values)
     counts = Counter(string for string in strings if string is not None)
     names = list(counts)
     if len(counts) > _BINS:
         common = [string for string, count in counts.most_common(_BINS) if count > 1]
         is_free_text = sum(counts[string] for string in common) <= counts.total() / 4
         if is_free_text:
-            return _by_decile("length", numbers(list(map(_length, values, strings))))
+            return _by_decile("length", to_floats(list(map(_length, values, strings))))
         names = [*common, _OTHER]
-    names.sort(key=number if is_numeric else lambda name: -counts[name])
+    names.sort(key=to_float if is_numeric else lambda name: -counts[name])
     index_of = {name: index for index, name in enumerate(names)}
     indexes = [len(names) if string is None else index_of.get(string, len(names) - 1) for string in strings]
     return _Binning("category", [name[:_MAX_BIN_NAME_LENGTH] for name in names], np.array(indexes))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streamsample.config.tasks import Task
 from streamsample.core import fields
 from streamsample.core.labels import NUMBER_LIMIT
-from streamsample.core.values import Floats, Label, Record, numbers, texts
+from streamsample.core.values import Floats, Label, Record, canonical_strings, to_floats
 from streamsample.decoding.production import production_predictions, production_probabilities, production_scores
 
 Evidence = NDArray[np.void]  # a structured array with one row per event, of EvidenceBuilder.dtype
@@ -54,7 +54,7 @@ class EvidenceBuilder:
         if probabilities is not None:
             rows["scores"] = probabilities[:, self.curve_classes]
         if self.by:
-            rows["group"] = list(map(self._group_code, texts(fields.column(events, self.by))))
+            rows["group"] = list(map(self._group_code, canonical_strings(fields.column(events, self.by))))
         for name, column in columns.items():
             rows[name] = column
         return rows
@@ -66,7 +66,7 @@ class EvidenceBuilder:
     def _encode_labels(self, labels: Sequence[Label | None]) -> Floats:
         """Returns class indexes or numbers. A label that is None, no longer a class or too large to sum gives NaN."""
         indexes: dict[Label | None, float] = {name: float(index) for index, name in enumerate(self.task.classes or ())}
-        encoded = numbers([indexes.get(label, np.nan) for label in labels] if indexes else labels)
+        encoded = to_floats([indexes.get(label, np.nan) for label in labels] if indexes else labels)
         return np.where(np.abs(encoded) >= NUMBER_LIMIT, np.nan, encoded)
 
     def _group_code(self, value: str | None) -> int:

@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 import numpy as np
 from scipy import special
 
-from streamsample.core.values import Floats, Mask, finite
+from streamsample.core.values import Floats, Mask, finite_or_none
 
 _TAIL = 0.025  # the probability beyond each bound
 # A large weight is sum(w^2.5) / sum(w^1.5). Lower powers covered the truth too seldom, and higher ones were too wide.
@@ -45,7 +45,9 @@ def estimate(value: Any, low: Any, high: Any) -> Estimate:
     """Returns the estimate, with its interval widened if need be to hold the value. A NaN value is undefined."""
     if np.isnan(value):
         return undefined()
-    return Estimate(estimate=float(value), low=finite(np.minimum(low, value)), high=finite(np.maximum(high, value)))
+    return Estimate(
+        estimate=float(value), low=finite_or_none(np.minimum(low, value)), high=finite_or_none(np.maximum(high, value))
+    )
 
 
 def transformed(figure: Estimate, increasing_function: Callable[[float], float]) -> Estimate:

@@ -6,7 +6,7 @@ Records are read again after a crash, a rebalance or a failover. Each still take
 kept in Redis, and change in the same atomic script as the state:
 
 1. A worker gathers all that a batch does to a shard in one `Commit` (`shards.py`): counts, sample entries, held
-   events, and output rows.
+   events, and output rows. `worker/batch_commit.py` has the steps.
 2. `Checkpoint.move` (`checkpoints.py`) adds the new position to that commit, and a guard: the stored position must
    still be the one that the worker started from.
 3. `lua/commit.lua` checks every guard, and only then applies the changes. If the batch has been committed before, by
@@ -25,7 +25,11 @@ Where things are
     joins.py, join_index.py, shard_assignment.py  the events and labels that a join holds, and who matches them
     reservoirs.py                                 samples
     queues.py                                     labelling queues
+    unpublished_answers.py                        recorded answers, on their way to samples and the training log
     training_examples.py                          new labels, on their way to every worker's model
+    stages.py, record_counts.py                   the names that stages keep their state under, and their counts
+    fingerprints.py, resets.py, group_choice.py   the settings that made the state, its resets, and its consumer group
+    commits.py                                    commits that move no checkpoint
     time_series.py, topics.py, workers.py         what `status` and the dashboard show, and the ids of topics
     connection.py, server.py                      connecting to Redis, and checking its settings
     private.py, binary.py                         the private server, for a config without `redis.url`

@@ -10,7 +10,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from streamsample.config.pipeline import Config
-from streamsample.config.servers import Redis, revealed
+from streamsample.config.servers import Redis, secret_text
 from streamsample.core.times import Clock
 from streamsample.errors import FullError, ServerError, UnavailableError
 from streamsample.store.private import private_server
@@ -61,7 +61,7 @@ def connect(config: Config, clock: Clock) -> Iterator[Store]:
         yield Store(stack.enter_context(client), config.name, config.redis.shards, clock)
 
 
-def takes_writes(config: Config, clock: Clock) -> bool:
+def accepts_writes(config: Config, clock: Clock) -> bool:
     """Returns whether every shard accepts writes on a new connection, as a restarted worker would have."""
     with suppress(ServerError), connect(config, clock) as store:
         for shard in store.shards:
@@ -72,10 +72,10 @@ def takes_writes(config: Config, clock: Clock) -> bool:
 
 def _client(settings: Redis) -> Any:
     """Returns a client for the configured server: a Cluster client, if the server says that it is part of one."""
-    url = revealed(settings.url) or ""
+    url = secret_text(settings.url) or ""
     credentials = {
         "username": settings.username,
-        "password": revealed(settings.password),
+        "password": secret_text(settings.password),
         "ssl_ca_certs": settings.ca_file,
         "ssl_certfile": settings.cert_file,
         "ssl_keyfile": settings.key_file,

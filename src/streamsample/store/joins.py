@@ -123,7 +123,7 @@ class JoinShard:
 
     # Looking at the state
 
-    def bytes_a_microsecond(self) -> float:
+    def bytes_per_microsecond(self) -> float:
         """Returns the bytes taken in per microsecond of event time, or 0 if it is too soon to say."""
         bytes_taken_in, began = self.shard.client.hmget(self._state_key, ["bytes_taken_in", "began"])
         elapsed = newest(self.events.read().values()) - int(began or FOREVER)

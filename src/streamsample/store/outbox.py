@@ -11,7 +11,7 @@ from typing import cast
 
 from msgspec import Struct
 
-from streamsample.core.rows import Channel, lines
+from streamsample.core.rows import Channel, encode_rows
 from streamsample.errors import StaleCommitError
 from streamsample.store.shards import Commit, Shard
 
@@ -27,7 +27,7 @@ def outbox_key(shard: Shard) -> str:
 def send(commit: Commit, channel: Channel, rows: Sequence[Struct]) -> None:
     """Adds rows to the outbox, as part of the commit."""
     if rows:
-        commit.call("XADD", outbox_key(commit.shard), "*", channel, lines(rows))
+        commit.call("XADD", outbox_key(commit.shard), "*", channel, encode_rows(rows))
 
 
 def backlog(shard: Shard) -> int:

@@ -177,7 +177,7 @@ class QueueStore:
         """Gives back the items that an annotator holds."""
         self.shard.run("release", self._claim_keys, [*self._claim_args, name_key(annotator)])
 
-    def seat(self, commit: Commit, votes: Sequence[tuple[Answer, Vote]], lifetime: int) -> None:
+    def apply_votes(self, commit: Commit, votes: Sequence[tuple[Answer, Vote]], lifetime: int) -> None:
         """Applies votes to their items' assignments, which may close or reopen the items.
 
         Each vote comes with its item's answer as of that vote.
@@ -194,7 +194,7 @@ class QueueStore:
                 args = [*self._claim_args, answer.id, name_key(vote.annotator), int(is_undo), outcome, expires]
                 commit.step("vote", self._claim_keys, args)
 
-    def fold_names(self) -> None:
+    def migrate_annotator_names(self) -> None:
         """Migrates assignments that are stored under a name as it was spelled to its `name_key`, once per queue."""
         if self._client.hexists(self._key("state"), "names"):
             return
@@ -212,7 +212,7 @@ class QueueStore:
             self.shard.run("rename_annotators", self._queue_keys, args)
         self.shard.set_field(self._key("state"), "names", "folded")
 
-    def fit_overlap(self) -> None:
+    def apply_overlap(self) -> None:
         """Applies a changed `overlap` to the assigned items. A lower one closes those that now have enough votes."""
         stored_overlap = int(self._client.hget(self._key("state"), "overlap") or 0)
         if stored_overlap == self._overlap:
@@ -239,7 +239,7 @@ class QueueStore:
         outcome = self._client.hget(self._key("closed"), item_id)
         return outcome.decode() if outcome else None
 
-    def are_closed(self, ids: Iterable[str]) -> set[str]:
+    def closed_ids(self, ids: Iterable[str]) -> set[str]:
         """Returns the ids of those items and candidates that need no more answers."""
         return {item_id for item_id, _ in self._fetch("closed", ids)}
 
@@ -271,7 +271,7 @@ class QueueStore:
                     answers[item_id] = Answer(item_id, _decode_item(item), [])
         return answers
 
-    def keep_answers(self, commit: Commit, answers: Mapping[str, Answer]) -> None:
+    def save_answers(self, commit: Commit, answers: Mapping[str, Answer]) -> None:
         """Stores answers, by their items' ids."""
         commit.put(self._key("answers"), {item_id: msgspec.json.encode(answer) for item_id, answer in answers.items()})
 

@@ -46,7 +46,7 @@ def server_facts(store: Store) -> ServerFacts:
     )
 
 
-def refuse_unfit(facts: ServerFacts) -> None:
+def require_supported(facts: ServerFacts) -> None:
     """Raises ServerError if the server is too old, or may evict keys."""
     major_version = int(facts.version.partition(".")[0])
     if major_version < 7:

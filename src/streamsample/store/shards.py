@@ -109,7 +109,7 @@ class Shard:
         """Returns False before the first run, and after Redis has been wiped."""
         return bool(self.client.exists(self.key(_INITIALISED_KEY)))
 
-    def found(self) -> None:
+    def mark_initialised(self) -> None:
         """Marks the shard as initialised."""
         self.run("call", [self.key(_INITIALISED_KEY)], ["SET", 1, 1])
 

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from streamsample.core.times import DAY, HOUR, MINUTE
-from streamsample.core.values import Ints, grouped
+from streamsample.core.values import Ints, factorize_sorted
 from streamsample.store.checkpoints import Checkpoint
 from streamsample.store.shards import Commit, Store
 
@@ -23,10 +23,10 @@ def count_traffic(commit: Commit, checkpoint: Checkpoint, times: Ints) -> None:
     """Adds events with these times to the counts of their hours and of their minutes."""
     if not len(times):
         return
-    minute_numbers, minute_of_event = grouped(times // MINUTE)
+    minute_numbers, minute_of_event = factorize_sorted(times // MINUTE)
     minute_counts = np.bincount(minute_of_event)
 
-    hour_numbers, hour_of_minute = grouped(np.array(minute_numbers) * MINUTE // HOUR)
+    hour_numbers, hour_of_minute = factorize_sorted(np.array(minute_numbers) * MINUTE // HOUR)
     hour_counts = np.bincount(hour_of_minute, minute_counts).astype(np.int64).tolist()
     for hour, count in zip(hour_numbers, hour_counts, strict=True):
         commit.call("HINCRBY", _hours_key(checkpoint), hour, count)
@@ -50,7 +50,7 @@ def hours(checkpoint: Checkpoint) -> dict[int, int]:
     return dict(sorted((int(hour) * HOUR, int(count)) for hour, count in stored.items()))
 
 
-def forget_hours(checkpoint: Checkpoint) -> None:
+def trim_hours(checkpoint: Checkpoint) -> None:
     """Deletes the oldest hourly counts, if there are more than are kept."""
     if checkpoint.shard.client.hlen(_hours_key(checkpoint)) <= _HOURS_KEPT:
         return

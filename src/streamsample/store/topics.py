@@ -21,7 +21,7 @@ def source_epochs(store: Store) -> dict[str, TopicEpoch]:
     return {topic.decode(): msgspec.json.decode(epoch, type=TopicEpoch) for topic, epoch in stored.items()}
 
 
-def keep_source_epoch(store: Store, epoch: TopicEpoch) -> None:
+def save_source_epoch(store: Store, epoch: TopicEpoch) -> None:
     """Stores an epoch as the latest of its source topic."""
     store.home.set_field(store.home.key("epochs"), epoch.id, msgspec.json.encode(epoch))
 
@@ -37,7 +37,7 @@ def output_epoch(store: Store, topic: str, topic_id: str) -> OutputEpoch:
     return OutputEpoch(earlier_ids, int(float(first_seen)))
 
 
-def keep_ends(store: Store, ends: Mapping[Partition, int]) -> None:
+def save_end_offsets(store: Store, ends: Mapping[Partition, int]) -> None:
     """Stores partitions' end offsets, so that `status` can show the lag of those that no worker is reading too."""
     commit = Commit(store.home)
     for topic in {partition.stream for partition in ends}:

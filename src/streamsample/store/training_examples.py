@@ -44,7 +44,7 @@ class Subscription:
         self._source_by_key[store.home.key(_EXAMPLES, task, ANSWER)] = ANSWER
         self._last_read_ids = {key: self._newest_id(key) for key in self._source_by_key}
 
-    def fresh(self) -> Iterator[tuple[str, list[TrainingExample]]]:
+    def read_new(self) -> Iterator[tuple[str, list[TrainingExample]]]:
         """Yields the examples that are new since the last call, in lists, each with its source."""
         for key, source in self._source_by_key.items():
             for entry_id, fields in self._client.xrange(key, b"(" + self._last_read_ids[key]):

@@ -13,7 +13,7 @@ class Heartbeat(msgspec.Struct):
     trouble: str | None  # the error that is holding the worker up, if any
 
 
-def beat(store: Store, worker: str, trouble: str | None) -> None:
+def send_heartbeat(store: Store, worker: str, trouble: str | None) -> None:
     """Stores a worker's heartbeat."""
     heartbeat = Heartbeat(store.clock(), trouble)
     store.home.set_field(store.home.key("workers"), worker, msgspec.json.encode(heartbeat))

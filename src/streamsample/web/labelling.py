@@ -11,7 +11,7 @@ from streamsample.core import times
 from streamsample.core.batch import MAX_ID_LENGTH
 from streamsample.core.labels import LabelReader
 from streamsample.core.rows import Vote
-from streamsample.core.values import Label, shown
+from streamsample.core.values import Label, for_message
 from streamsample.errors import RecordError
 from streamsample.labelling.cards import guesses, shown_fields
 from streamsample.labelling.names import is_among
@@ -164,7 +164,7 @@ def correct(task: str, body: Labelled, app_state: InjectedState, visitor: Visiti
     annotator = _name(body, visitor)
     earlier = queue_manager.queue.answers([body.id]).get(body.id)
     if not earlier or not latest_votes(earlier.votes):
-        raise HTTPException(409, f"{shown(body.id)} has no answer to correct, or has expired")
+        raise HTTPException(409, f"{for_message(body.id)} has no answer to correct, or has expired")
     vote = last_vote_by(annotator, latest_votes(earlier.votes))
     has_answered = vote is not None and vote.action != "correct"
     if not has_answered and not visitor.may_read:
@@ -204,7 +204,7 @@ def _label(app_state: AppState, task: str, body: Labelled) -> Label:
     try:
         return LabelReader(app_state.config.task(task).classes)(body.label)
     except RecordError as error:
-        raise HTTPException(422, f"label = {shown(body.label)} {error}") from None
+        raise HTTPException(422, f"label = {for_message(body.label)} {error}") from None
 
 
 def _vote(
@@ -221,13 +221,13 @@ def _vote(
     if status == "no_such_item":
         raise _not_in_queue(body.id)
     if status == "would_replace" and prevailing:
-        deed = "skipped" if prevailing.label is None else f"answered {shown(prevailing.label)} for"
-        raise HTTPException(409, f"you have already {deed} {shown(body.id)}")
+        deed = "skipped" if prevailing.label is None else f"answered {for_message(prevailing.label)} for"
+        raise HTTPException(409, f"you have already {deed} {for_message(body.id)}")
     return Receipt(recorded=status == "recorded", set_aside=prevailing is not None)
 
 
 def _not_in_queue(item_id: str) -> HTTPException:
-    detail = f"{shown(item_id)} is not in the queue; if it has expired, `streamsample label` takes it"
+    detail = f"{for_message(item_id)} is not in the queue; if it has expired, `streamsample label` takes it"
     return HTTPException(404, detail)
 
 

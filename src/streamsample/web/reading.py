@@ -15,7 +15,7 @@ from streamsample.services.advice import advised_status
 from streamsample.services.report import activity as activities
 from streamsample.services.report import sections as reports
 from streamsample.services.report.drift import sample_drift
-from streamsample.stats.breakdown import Question
+from streamsample.stats.breakdown import ReportOptions
 from streamsample.web.access import may_read
 from streamsample.web.state import AppState, InjectedState
 
@@ -52,7 +52,7 @@ def report(
     if by and _is_masked(app_state, by):
         raise InputError(f'by = "{by}" would show a field that is masked')
     span = read_instant("since", since, app_state.clock), read_instant("until", until, app_state.clock)
-    question = Question(*span, read_duration("every", every), precision, read_duration("window", window))
+    question = ReportOptions(*span, read_duration("every", every), precision, read_duration("window", window))
     with app_state.reports_session():
         return reports.report(app_state.report_reader(task, by or None), question)
 

@@ -17,7 +17,8 @@ from streamsample.core.batch import Chunk
 from streamsample.core.offsets import broker_offset, epoch_start
 from streamsample.core.partitions import Partition
 from streamsample.core.watermarks import Position
-from streamsample.decoding.decoder import NO_TIME, Decoded, OversizedError
+from streamsample.decoding.decoder import Decoded, OversizedError
+from streamsample.decoding.event_time import NO_TIME
 from streamsample.store.checkpoints import Checkpoint
 from streamsample.store.shards import Commit, Shard, Store
 from streamsample.worker.stages import SourceReader

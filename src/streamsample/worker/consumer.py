@@ -16,7 +16,7 @@ from streamsample.core.watermarks import FOREVER, NEVER, Position
 from streamsample.errors import GapError, ServerError, StaleCommitError
 from streamsample.store.checkpoints import Checkpoint, read_checkpoints
 from streamsample.store.shards import Store
-from streamsample.store.topics import keep_ends
+from streamsample.store.topics import save_end_offsets
 from streamsample.transport.base import Source
 from streamsample.worker.batch_commit import BatchCommitter, PartitionBatch, Positions, resumed_at
 from streamsample.worker.stages import SourceReader
@@ -112,7 +112,7 @@ class Consumer:
         ends = self.source.ends()  # these lie past open transactions, whose records are yet to come
         self._ends = {**ends, **self.source.open_transactions()}
         if self._has_topics:
-            keep_ends(self._store, self._ends)
+            save_end_offsets(self._store, self._ends)
         self._register_partitions(stored)
 
         offsets = {

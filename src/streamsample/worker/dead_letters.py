@@ -12,7 +12,7 @@ import numpy as np
 
 from streamsample.core import times
 from streamsample.core.batch import Chunk
-from streamsample.core.rows import DeadLetter, decoded
+from streamsample.core.rows import DeadLetter, decode_rows
 from streamsample.core.values import pages
 from streamsample.errors import InputError, StaleCommitError
 from streamsample.formats.csv_rows import WantedColumns
@@ -54,7 +54,7 @@ def replay(session: Session, mended: Path | None = None) -> tuple[int, list[str]
 
 def _pending_by_reader(session: Session) -> Iterator[tuple[SourceReader, list[DeadLetter]]]:
     """Returns the letters that some stage has yet to take, in order, without the fields that `drop` names today."""
-    by_id = {letter.id: letter for letter in decoded(written(session, "dead"), DeadLetter)}
+    by_id = {letter.id: letter for letter in decode_rows(written(session, "dead"), DeadLetter)}
     ordered = sorted(by_id.values(), key=lambda letter: (letter.partition, _offset(letter)))
     for reader in assemble(session).readers:
         letters = [letter for letter in ordered if letter.source == reader.decoder.name]

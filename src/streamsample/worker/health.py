@@ -15,7 +15,7 @@ def stalled_for(worker: Worker) -> float:
 def why_not_alive(worker: Worker, stall_after: int) -> str | None:
     """Returns a problem that a restart might mend. Waiting for a server is none, unless a new worker would not wait."""
     stalled = round(stalled_for(worker) * times.SECOND)
-    return f"no progress for {times.span(stalled)}" if stalled > stall_after else None
+    return f"no progress for {times.format_duration(stalled)}" if stalled > stall_after else None
 
 
 def why_not_ready(worker: Worker, stall_after: int) -> str | None:

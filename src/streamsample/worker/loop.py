@@ -17,7 +17,7 @@ from streamsample.services.session import Session
 from streamsample.services.status import record_gauges, status
 from streamsample.store import outbox, stages, time_series, workers
 from streamsample.store.commits import has_room
-from streamsample.store.connection import redis_errors, takes_writes
+from streamsample.store.connection import accepts_writes, redis_errors
 from streamsample.worker.consumer import Backpressure, BackpressurePolicy, Consumer
 from streamsample.worker.matcher import Matcher
 from streamsample.worker.queue_manager import QueueManager
@@ -112,7 +112,7 @@ class Worker:
             check()
 
     def _tick(self) -> None:
-        workers.beat(self._store, self._name, str(self.trouble) if self.trouble else None)
+        workers.send_heartbeat(self._store, self._name, str(self.trouble) if self.trouble else None)
         for consumer in self.consumers:
             consumer.confirm()
         for manager in self._queue_managers:
@@ -164,7 +164,7 @@ class Worker:
         for consumer in self.consumers:
             with suppress(UnavailableError):
                 consumer.idle()
-        if is_from_redis and not isinstance(error, FullError) and takes_writes(self._config, self._session.clock):
+        if is_from_redis and not isinstance(error, FullError) and accepts_writes(self._config, self._session.clock):
             self.stuck_since = self.stuck_since or time.monotonic()
         else:
             self.stuck_since = None
@@ -210,7 +210,7 @@ class Worker:
         for consumer in self.consumers:
             for checkpoint in consumer.stored_positions():
                 checkpoint.expire_pending_letters(self._session.clock() - self._config.output.dead_retention)
-                time_series.forget_hours(checkpoint)
+                time_series.trim_hours(checkpoint)
 
 
 def _run_all(steps: Iterable[bool]) -> bool:

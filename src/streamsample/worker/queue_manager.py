@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamsample.core import times, watermarks
-from streamsample.core.rows import QueueRow, lines
+from streamsample.core.rows import QueueRow, encode_rows
 from streamsample.core.watermarks import Position
 from streamsample.errors import StaleCommitError
 from streamsample.labelling.journal import Pick, Round
@@ -61,7 +61,7 @@ class QueueManager:
             newest = watermarks.newest(positions.values())
             picks = [pick for start in starts if start >= progress.served_until for pick in self._draw(start, newest)]
             if picks and self.queue.progress().served_until == progress.served_until:
-                self._session.output.write("journal", lines(picks))
+                self._session.output.write("journal", encode_rows(picks))
             # 3. Serve the picks that the journal has, which may be another worker's, and delete the candidates.
             self._follower.follow()
             self.queue.drop_rounds(starts, self.queue.progress().served_until)

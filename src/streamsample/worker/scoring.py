@@ -11,7 +11,7 @@ from streamsample.core import times, watermarks
 from streamsample.core.batch import Batch
 from streamsample.core.hashing import salt
 from streamsample.core.rows import QueueRow
-from streamsample.core.values import Floats, Ints, Label, Lazy, Mask, grouped
+from streamsample.core.values import Floats, Ints, Label, LazyColumn, Mask, factorize_sorted
 from streamsample.decoding.decoder import Decoded
 from streamsample.decoding.production import production_scores
 from streamsample.labelling.weights import RoundWeights
@@ -130,13 +130,13 @@ class ScoringStage:
 
     def _offer(self, commit: Commit, scored: ScoredEvents, log_weights: Floats) -> None:
         keys = priority_keys(scored.batch.digests, self._salt, log_weights)
-        items = Lazy(len(scored.batch), lambda index: msgspec.json.encode(scored.item(index)))
+        items = LazyColumn(len(scored.batch), lambda index: msgspec.json.encode(scored.item(index)))
         draw = Draw(replace(scored.batch, payloads=items), keys, log_weights, scored.round_starts)
         self._queue.candidates.offer(commit, self._thresholds, draw)
 
     def _add_to_tallies(self, commit: Commit, starts: Ints, weights: Floats, confidence: Floats, is_late: Mask) -> None:
         """Adds the events to their rounds' totals, from which the report weights the picks."""
-        distinct_starts, round_indices = grouped(starts)
+        distinct_starts, round_indices = factorize_sorted(starts)
 
         def sums(values: Floats | Mask | None) -> list[Any]:
             return list(np.bincount(round_indices, values).tolist())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from streamsample.config.pipeline import Config
 from streamsample.core.labels import NUMBER_LIMIT
 from streamsample.core.rows import ANSWER, FEEDBACK
-from streamsample.core.values import Label, number
+from streamsample.core.values import Label, to_float
 from streamsample.decoding.parsing import BatchParser
 from streamsample.labelling.votes import with_consensus
 from streamsample.learning.learner import Learner
@@ -34,7 +34,7 @@ class Trainer:
         if self._subscription is None:
             self._subscription = Subscription(self._store, self._name)  # before the log is read, so nothing is missed
             self._learn_training_log()
-        for source, examples in self._subscription.fresh():
+        for source, examples in self._subscription.read_new():
             self._learn(source, examples)
 
     def _learn_training_log(self) -> None:
@@ -45,7 +45,7 @@ class Trainer:
 
     def _learn(self, source: str, examples: Sequence[TrainingExample]) -> None:
         usable = [example for example in examples if example.label is None or self._is_valid(example.label)]
-        records = self._parser.parse_strict([example.event for example in usable])
+        records = self._parser.parse_accepted([example.event for example in usable])
         labels = [example.label for example in usable]
         ids = [example.id for example in usable]
         self._learner.learn(records, labels, ids, source)
@@ -54,4 +54,4 @@ class Trainer:
         """Tells whether the task would take a stored label today. Answers outlive a reset to other classes."""
         if self._task.classes:
             return label in self._task.classes
-        return abs(number(label)) < NUMBER_LIMIT
+        return abs(to_float(label)) < NUMBER_LIMIT

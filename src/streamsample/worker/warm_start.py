@@ -10,7 +10,7 @@ from streamsample.config.sources import Events
 from streamsample.config.tasks import Task
 from streamsample.core import fields
 from streamsample.core.rows import SPLIT, TEST, VALIDATION
-from streamsample.core.values import Label, Record, shown
+from streamsample.core.values import Label, Record, for_message
 from streamsample.errors import InputError
 from streamsample.formats.csv_rows import WantedColumns
 from streamsample.formats.labelled_rows import LabelColumn
@@ -74,7 +74,7 @@ def _read_examples(path: Path, task: Task, events: Events) -> Iterator[Example]:
         if row.label is not None:
             yield row.record, row.label
     if unseen_features:
-        names = ", ".join(map(shown, unseen_features))
+        names = ", ".join(map(for_message, unseen_features))
         raise InputError(f"{path}: it has no column for {names}, which events.features names")
     if na_count:
         log.warning("%s: a word such as NA is taken for no label (%d of the rows)", path, na_count)

@@ -38,7 +38,7 @@ def audit_leakage(
     """
     # Columns that were set aside, such as a row number, are checked too: the user's training may well use them.
     data = replace(data, features=[*data.features, *data.set_aside])
-    time = time or data.own_time
+    time = time or data.export_time_column
     if not time and (window or first_known):
         raise InputError(f"{'--window' if window else '--first-known'} needs --time")
     if not data.features:

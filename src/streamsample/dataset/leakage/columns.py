@@ -9,7 +9,7 @@ from scipy import stats
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from streamsample.core.values import Floats, Ints, Mask, numbers
+from streamsample.core.values import Floats, Ints, Mask, to_floats
 from streamsample.dataset.encoding import Encoding, Kind, as_text
 from streamsample.dataset.leakage.verdict import Check, Leak
 from streamsample.dataset.table import Dataset
@@ -27,7 +27,7 @@ _ADVICE = "unless it is known before each prediction, remove the column, or rebu
 def ordinal_codes(column: "pd.Series[Any]", kind: Kind) -> Ints:
     """Returns each value's position among the column's sorted distinct values, or -1 where it is missing."""
     if kind == "number":
-        values = numbers(column.tolist())
+        values = to_floats(column.tolist())
     else:
         values = np.array([text or None for text in as_text(column)], object)
     return pd.factorize(values, sort=True)[0]
@@ -159,7 +159,7 @@ def check_target_encoding(data: Dataset, kinds: dict[str, Kind]) -> Check:
 
 def _is_mean_label(data: Dataset, column: str, targets: "pd.Series[float]") -> bool:
     """Returns whether each value of a column is the mean target of the rows that have that value."""
-    values = pd.Series(numbers(data.frame[column][data.is_labelled].tolist())).dropna()
+    values = pd.Series(to_floats(data.frame[column][data.is_labelled].tolist())).dropna()
     if not 2 < values.nunique() < len(values) or values.equals(targets):
         return False
     means = targets.groupby(values).transform("mean")

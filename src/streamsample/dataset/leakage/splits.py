@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamsample.core.rows import SPLIT, SPLITS, TEST, TRAIN
-from streamsample.core.values import Floats, Ints, shown
+from streamsample.core.values import Floats, Ints, for_message
 from streamsample.dataset.encoding import as_text
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
@@ -49,7 +49,7 @@ def _parts_from_column(data: Dataset, rows: Ints) -> dict[str, Ints]:
     split_of_row = np.array([name.strip().casefold() for name in as_text(data.frame[SPLIT])], object)[rows]
     unknown = set(split_of_row) - {*SPLITS, ""}
     if unknown:
-        raise InputError(f'the column "{SPLIT}" holds {shown(min(unknown))}; choices: {", ".join(SPLITS)}')
+        raise InputError(f'the column "{SPLIT}" holds {for_message(min(unknown))}; choices: {", ".join(SPLITS)}')
     parts = {name: rows[split_of_row == name] for name in SPLITS if name in split_of_row}
     if TRAIN not in parts or len(parts) < 2:
         raise InputError(f'the column "{SPLIT}" needs labelled rows in train, and in validation or test')

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from streamsample.core.rows import ANSWER, DEFAULTED, FUNCTION, WITHDRAWN, LabelledRow, decoded, keep_latest
+from streamsample.core.rows import ANSWER, DEFAULTED, FUNCTION, WITHDRAWN, LabelledRow, decode_rows, keep_latest
 from streamsample.joining.rules import Rules
 from streamsample.labelling.fold import JournalFold
 from streamsample.labelling.functions import FunctionConsensus, Pattern
@@ -58,7 +58,7 @@ class Latest:
 
     def _read(self) -> Iterator[LabelledRow]:
         """Returns the rows of the join and of labelling functions. On the way, collects answers and vote patterns."""
-        for row in decoded(written(self._session, "labelled"), LabelledRow):
+        for row in decode_rows(written(self._session, "labelled"), LabelledRow):
             if row.task != self._name or row.source not in self._sources:
                 continue
             if row.source == ANSWER:  # answers outlive a reset, so their generation does not matter
@@ -74,7 +74,7 @@ class Latest:
     def _read_journal(self) -> None:
         """Collects the answers in the journal, which is kept for longer than labelled rows are."""
         fold = JournalFold(self._name)
-        for entry in decoded(self._session.output.read("journal"), JournalEntry):
+        for entry in decode_rows(self._session.output.read("journal"), JournalEntry):
             fold.add([entry])
         for answer in fold.answers.values():
             if row := answer.row_or_withdrawal():

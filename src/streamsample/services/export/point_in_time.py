@@ -48,7 +48,7 @@ def _joined_again(row: LabelledRow, moment: int, rules: Rules) -> LabelledRow | 
     is_history_cut_short = len(history) < row.revision
     if is_history_cut_short and len(known) == len(history):
         return None  # the labels that the history does not list may have come by then too
-    outcome = rules.judge(event_time, [TimedLabel(from_iso(time), 0, label) for time, label in known])
+    outcome = rules.outcome_of(event_time, [TimedLabel(from_iso(time), 0, label) for time, label in known])
     return replace(
         row,
         label=outcome.label,

@@ -11,7 +11,7 @@ from streamsample.config.tasks import Task
 from streamsample.core import times
 from streamsample.core.rows import DEFAULTED, FEEDBACK, LabelledRow
 from streamsample.core.values import Floats, Label, loads
-from streamsample.dataset.findings import findings
+from streamsample.dataset.findings import label_audit_report
 from streamsample.decoding.production import production_probabilities
 from streamsample.errors import InputError
 from streamsample.learning.learner import Learner
@@ -55,7 +55,7 @@ def audit_rows(config: Config, name: str, rows: Iterable[LabelledRow]) -> dict[s
                 origins.append(_origin(row))
     if not ids:
         raise InputError(f'no label of "{name}" can be judged; that needs {_what_is_missing(config, name)}')
-    return findings(np.array(labels), np.concatenate(probability_chunks), classes, ids, origins)
+    return label_audit_report(np.array(labels), np.concatenate(probability_chunks), classes, ids, origins)
 
 
 def _time_learned(task: Task, row: LabelledRow) -> str:

@@ -13,8 +13,8 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from streamsample.core import fields, times
-from streamsample.core.rows import ANSWER, DEFAULTED, FEEDBACK, FUNCTION, TRAIN, LabelledRow, decoded
-from streamsample.core.values import loads, pages, text, texts
+from streamsample.core.rows import ANSWER, DEFAULTED, FEEDBACK, FUNCTION, TRAIN, LabelledRow, decode_rows
+from streamsample.core.values import canonical_string, canonical_strings, loads, pages
 from streamsample.core.watermarks import FOREVER
 from streamsample.dataset.splits import IN_GAP, Splitter
 from streamsample.errors import InputError
@@ -95,7 +95,7 @@ class Export(AbstractContextManager["Export"]):
             self.counts["left_out"]["suspect"] += len(page) - len(rows)
             self._weigh(rows)
             self._count(rows)
-            yield from without(self._session.config.events.drop, rows)
+            yield from without_fields(self._session.config.events.drop, rows)
 
     def manifest(self) -> dict[str, Any]:
         """Returns a record of how the export was made. It names no server, and so holds no secret."""
@@ -120,7 +120,7 @@ class Export(AbstractContextManager["Export"]):
         }
 
     def _read_journal(self) -> Iterator[JournalEntry]:
-        return decoded(self._session.output.read("journal"), JournalEntry)
+        return decode_rows(self._session.output.read("journal"), JournalEntry)
 
     def _read_windows(self) -> Windows | None:
         """Returns the join's covered and closed windows, or None if a row counts whatever became of its window."""
@@ -196,10 +196,10 @@ class Export(AbstractContextManager["Export"]):
         has_seen_entity = False
         for row in self._spool:
             time = times.from_iso(row.time)
-            entity = text(fields.lookup(loads(row.event), entity_field)) if entity_field else None
+            entity = canonical_string(fields.lookup(loads(row.event), entity_field)) if entity_field else None
             if entity:
                 has_seen_entity = True
-            split = splitter.side(time, entity or None)
+            split = splitter.assign(time, entity or None)
             if not split:
                 continue
             # A label that came after the next split began was not there to train on.
@@ -225,7 +225,7 @@ class Export(AbstractContextManager["Export"]):
                 row.sample_weight = 1 / row.probability if row.probability else None
 
     def _count(self, rows: list[LabelledRow]) -> None:
-        labels = texts([row.label for row in rows]) if self._task.classes else ["number"] * len(rows)
+        labels = canonical_strings([row.label for row in rows]) if self._task.classes else ["number"] * len(rows)
         self.counts["label"].update(filter(None, labels))
         for key in ("source", "state", "split"):
             self.counts[key].update(filter(None, map(attrgetter(key), rows)))

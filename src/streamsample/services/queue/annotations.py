@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from typing import Literal, NamedTuple
 
 from streamsample.core import times
-from streamsample.core.rows import LabelledRow, QueueRow, Vote, decoded, lines
+from streamsample.core.rows import LabelledRow, QueueRow, Vote, decode_rows, encode_rows
 from streamsample.labelling.fold import JournalFold, entries_of_task
 from streamsample.labelling.journal import Answer, JournalEntry
 from streamsample.services.queue.follower import JournalFollower
@@ -133,7 +133,7 @@ class AnnotationWriter:
 
     def _append(self, entries: Sequence[Answer]) -> None:
         if entries:
-            self._session.output.write("journal", lines(entries))
+            self._session.output.write("journal", encode_rows(entries))
             self._follower.follow()
 
     def _answers(self, ids: set[str], with_expired: bool) -> dict[str, Answer]:
@@ -145,11 +145,11 @@ class AnnotationWriter:
         return answers
 
     def _answers_in_output(self, ids: Collection[str]) -> dict[str, Answer]:
-        items = decoded(written(self._session, "queue"), QueueRow)
+        items = decode_rows(written(self._session, "queue"), QueueRow)
         unanswered = {
             item.id: Answer(item.id, item, []) for item in items if item.task == self._task and item.id in ids
         }
-        entries = entries_of_task(self._task, decoded(self._session.output.read("journal"), JournalEntry))
+        entries = entries_of_task(self._task, decode_rows(self._session.output.read("journal"), JournalEntry))
         fold = JournalFold(self._task)
         fold.add(entry for entry in entries if entry.id in ids)
         return unanswered | fold.answers

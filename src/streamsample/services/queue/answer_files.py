@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from streamsample.core import times
 from streamsample.core.rows import Vote
-from streamsample.core.values import Label, Record, shown, text
+from streamsample.core.values import Label, Record, canonical_string, for_message
 from streamsample.errors import RecordError
 from streamsample.formats.csv_rows import WantedColumns
 from streamsample.formats.labelled_rows import LabelColumn
@@ -35,7 +35,7 @@ class _FileAnswer:
     vote: Vote
 
 
-def take_answers(session: Session, task: str, path: Path, overrule: bool = False) -> Receipt:
+def record_answers(session: Session, task: str, path: Path, overrule: bool = False) -> Receipt:
     """Records a file's answers. With `overrule`, each item's last row replaces other annotators' answers.
 
     Good rows are recorded even if others are refused, and a file may be given again once it is mended.
@@ -51,13 +51,13 @@ def take_answers(session: Session, task: str, path: Path, overrule: bool = False
     flush(session)
 
     for answer, (status, prevailing) in zip(answers, results, strict=True):
-        subject = f"{row_name(answer.row_number)}: id = {shown(answer.item_id)}"
+        subject = f"{row_name(answer.row_number)}: id = {for_message(answer.item_id)}"
         if status == "no_such_item":
             receipt.refused.append(f"{subject} has never been in the queue of {task}")
         elif prevailing and not overrule:
-            author = shown(prevailing.annotator) if prevailing.annotator else "an unnamed annotator"
+            author = for_message(prevailing.annotator) if prevailing.annotator else "an unnamed annotator"
             receipt.refused.append(
-                f"{subject} already has the label {shown(prevailing.label)} from {author}; "
+                f"{subject} already has the label {for_message(prevailing.label)} from {author}; "
                 "this answer is kept in its votes, and replaces that one only with --overrule"
             )
         elif status == "recorded":
@@ -78,7 +78,7 @@ def _read_answers(path: Path, classes: list[Label] | None, receipt: Receipt, clo
     now = times.iso(clock())
     latest: dict[tuple[str, str], _FileAnswer] = {}  # by item and annotator
     for row in LabelColumn("label", classes).read(records):
-        item_id = text(row.record.get("id")) or ""
+        item_id = canonical_string(row.record.get("id")) or ""
         if row.label is None and not row.error:
             receipt.blank += 1
         elif row.record and not item_id:  # a row that cannot be parsed has an empty record, and an error of its own
@@ -86,7 +86,7 @@ def _read_answers(path: Path, classes: list[Label] | None, receipt: Receipt, clo
         elif row.error:
             receipt.refused.append(f"{row_name(row.number)}: {row.error}")
         else:
-            annotator = text(row.record.get("annotator")) or None
+            annotator = canonical_string(row.record.get("annotator")) or None
             vote = Vote("answer", row.label, annotator, "file", now)
             latest[item_id, name_key(annotator)] = _FileAnswer(row.number, item_id, vote)
     return sorted(latest.values(), key=lambda answer: answer.row_number)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from streamsample.config.pipeline import Config
 from streamsample.core import times
-from streamsample.core.rows import decoded
+from streamsample.core.rows import decode_rows
 from streamsample.errors import StaleCommitError
 from streamsample.joining.matching import Change
 from streamsample.labelling.fold import JournalFold, entries_of_task
@@ -40,8 +40,8 @@ class JournalFollower:
         self.label_lifetime = self.schedule.length + self.settings.expire
         self._unpublished = UnpublishedAnswers(session.store, task)
         self.queue = QueueStore(session.store, task, self.settings)
-        self.queue.fold_names()
-        self.queue.fit_overlap()
+        self.queue.migrate_annotator_names()
+        self.queue.apply_overlap()
 
     def catch_up(self) -> None:
         """Follows the journal to its end, and removes the items that have expired."""
@@ -55,7 +55,7 @@ class JournalFollower:
             lines, offset, is_at_end = self._session.output.journal_after(progress.journal_offset)
             if offset == progress.journal_offset:
                 return
-            entries = list(entries_of_task(self._task, decoded(lines, JournalEntry)))
+            entries = list(entries_of_task(self._task, decode_rows(lines, JournalEntry)))
             with suppress(StaleCommitError):
                 self._apply(entries, progress, offset)
                 if is_at_end:
@@ -81,8 +81,8 @@ class JournalFollower:
 
         commit = Commit(self.queue.shard)
         self.queue.serve(commit, added.picks, self.settings.expire)
-        self.queue.keep_answers(commit, changed)
-        self.queue.seat(commit, added.votes, self.label_lifetime)
+        self.queue.save_answers(commit, changed)
+        self.queue.apply_votes(commit, added.votes, self.label_lifetime)
         outbox.send(commit, "labelled", rows)
         self._unpublished.add(commit, offset, changes)
         round_start, rank = fold.last_pick

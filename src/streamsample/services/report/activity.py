@@ -57,7 +57,7 @@ def spending(reader: ReportReader) -> Figures:
 def _result_of(item_id: str, history: AnnotationHistory, naturally_labelled: Container[str]) -> str | None:
     """Returns what became of an item, or None if nobody has voted on it and it has no natural label."""
     answer = history.answers.get(item_id)
-    votes = standing(answer.votes) if answer else []
+    votes = latest_votes(answer.votes) if answer else []
     if any(vote.label is not None for vote in votes):
         return "answered"
     if item_id in naturally_labelled:

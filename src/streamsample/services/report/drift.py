@@ -68,7 +68,7 @@ def _compare(
     if not reference_rows or not current_rows:
         return []
     reference_rows = _thinned(reference_rows)
-    rows = results.without(session.config.hidden_fields(), reference_rows + _thinned(current_rows))
+    rows = results.without_fields(session.config.hidden_fields(), reference_rows + _thinned(current_rows))
     records = [loads(row.event) for row in rows]
     if with_label:
         for record, row in zip(records, rows, strict=True):

@@ -47,7 +47,7 @@ class NaturalLabels:
         rows = [rows[index] for index in np.flatnonzero(is_kept).tolist()]
         event_times = from_iso_column([row.time for row in rows])
         evidence = self._builder.build(
-            self._parser.parse_strict([row.event for row in rows]),
+            self._parser.parse_accepted([row.event for row in rows]),
             [row.label for row in rows],
             time=event_times,
             weight=[1 / (row.probability or 1) for row in rows],

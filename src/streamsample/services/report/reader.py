@@ -2,7 +2,7 @@
 
 from streamsample.core import times
 from streamsample.core.fields import overlaps_any
-from streamsample.core.rows import DEFAULTED, FEEDBACK, LabelledRow, decoded, keep_latest
+from streamsample.core.rows import DEFAULTED, FEEDBACK, LabelledRow, decode_rows, keep_latest
 from streamsample.core.values import Label, pages
 from streamsample.core.watermarks import NEVER
 from streamsample.errors import InputError
@@ -73,7 +73,7 @@ class ReportReader:
         return {item_id: row.label for item_id, row in self._rows_of_picks.items() if row.label is not None}
 
     def _read_journal(self) -> None:
-        for entry in decoded(self.session.output.read("journal", self._journal_bookmark), JournalEntry):
+        for entry in decode_rows(self.session.output.read("journal", self._journal_bookmark), JournalEntry):
             self.annotation_history.add([entry])
             self.coverage.add(entry)
 
@@ -82,7 +82,7 @@ class ReportReader:
         self._rows_of_picks = {row.id: row for row in still_needed}
         new_rows = (
             row
-            for row in decoded(self.session.output.read("labelled", self._labelled_bookmark), LabelledRow)
+            for row in decode_rows(self.session.output.read("labelled", self._labelled_bookmark), LabelledRow)
             if row.task == self.name and row.source == FEEDBACK and (row.generation or 0) == self._generation
         )
         for page in pages(new_rows, _PAGE_ROWS):
@@ -101,5 +101,5 @@ class ReportReader:
         late_before = times.iso(Schedule.of(queue).late_before(max(history.rounds)))
         too_old = {row.id for row in rows if row.time < late_before and row.id not in history.picked}
         # An old event that came late may be a candidate all the same. If so, its label has closed it in the queue.
-        too_old -= QueueStore(self.session.store, self.name, queue).are_closed(too_old)
+        too_old -= QueueStore(self.session.store, self.name, queue).closed_ids(too_old)
         return [row for row in rows if row.id not in too_old]

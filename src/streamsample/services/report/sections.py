@@ -11,7 +11,7 @@ from streamsample.labelling.votes import about_annotators
 from streamsample.services.report.reader import ReportReader
 from streamsample.services.report.rounds import sample_of_rounds
 from streamsample.services.results import labels_complete_until
-from streamsample.stats.breakdown import LabelledSample, Question, breakdown
+from streamsample.stats.breakdown import LabelledSample, ReportOptions, breakdown
 from streamsample.stats.delays import cut_off_share, window_figures
 from streamsample.stats.evidence import Evidence, between
 from streamsample.stats.quality import Figures
@@ -20,7 +20,7 @@ from streamsample.store import stages, time_series
 from streamsample.store.checkpoints import Checkpoint
 
 
-def report(reader: ReportReader, question: Question) -> Figures:
+def report(reader: ReportReader, question: ReportOptions) -> Figures:
     """Brings the reader up to date, and returns what `streamsample report --json` prints."""
     task = reader.task
     needs_times = any(option is not None for option in (question.since, question.until, question.every))
@@ -44,7 +44,7 @@ def report(reader: ReportReader, question: Question) -> Figures:
     return figures
 
 
-def _answers_section(reader: ReportReader, question: Question) -> Figures:
+def _answers_section(reader: ReportReader, question: ReportOptions) -> Figures:
     """Returns the figures from the queue's picks, as far as people have worked through them."""
     counts = reader.session.store.counts(stages.queue(reader.name))
     traffic = _traffic(reader, counts["scored"] + counts["filtered"] + counts["too_late"])
@@ -52,11 +52,11 @@ def _answers_section(reader: ReportReader, question: Question) -> Figures:
     return breakdown(sample, question, reader.has_times)
 
 
-def _feedback_section(reader: ReportReader, question: Question, feedback: Feedback) -> Figures:
+def _feedback_section(reader: ReportReader, question: ReportOptions, feedback: Feedback) -> Figures:
     """Returns the figures from natural labels and defaults, and those on what the join's window misses."""
     join = Rules(reader.task, feedback)
     if question.window and question.window > join.window + join.late:
-        longest = times.span(join.window + join.late)
+        longest = times.format_duration(join.window + join.late)
         raise InputError(f"no label later than window + late = {longest} is seen, so a longer window cannot be judged")
     rows, is_default = reader.natural_labels.latest()
     state_counts = reader.session.store.counts(stages.join_events(reader.name))
@@ -84,7 +84,7 @@ def _feedback_section(reader: ReportReader, question: Question, feedback: Feedba
 
 
 def _window_section(
-    reader: ReportReader, question: Question, join: Rules, covered_rows: Evidence, newest_default: int
+    reader: ReportReader, question: ReportOptions, join: Rules, covered_rows: Evidence, newest_default: int
 ) -> Figures:
     """Returns the figures on the delays of the labels that differ from the default."""
     encoded_default = join.default

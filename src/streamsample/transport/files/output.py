@@ -84,7 +84,7 @@ class FileOutput:
     def deleted_before(self, channel: Channel) -> int | None:
         new_lines = self.read("journal", self._journal_bookmark)
         expiry_lines = (line for line in new_lines if line.startswith(_EXPIRED_PREFIX))
-        for expiry in rows.decoded(expiry_lines, Expired):
+        for expiry in rows.decode_rows(expiry_lines, Expired):
             self._deleted_before[expiry.id] = max(expiry.before, self._deleted_before.get(expiry.id, 0))
         return self._deleted_before.get(channel)
 
@@ -102,7 +102,9 @@ class FileOutput:
                 for path in self._all_files(channel):
                     modified_at = _modified_at(path)
                     if modified_at < self._clock() - retention:
-                        self._append(folder_descriptor, "journal", rows.lines([Expired(channel, modified_at + 1)]))
+                        self._append(
+                            folder_descriptor, "journal", rows.encode_rows([Expired(channel, modified_at + 1)])
+                        )
                         path.unlink()
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from streamsample.core import times
 from streamsample.core.batch import Chunk
 from streamsample.core.partitions import Partition
-from streamsample.decoding.decoder import NO_TIME
+from streamsample.decoding.event_time import NO_TIME
 from streamsample.formats.progress import progress_bar
 from streamsample.transport.files.cursor import FileCursor, InputFile
 

@@ -16,7 +16,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from streamsample.config.servers import Kafka, revealed
+from streamsample.config.servers import Kafka, secret_text
 from streamsample.core.partitions import Partition
 from streamsample.core.times import Clock
 from streamsample.errors import ServerError, UnavailableError
@@ -90,7 +90,7 @@ def _connection_options(settings: Kafka) -> dict[str, Any]:
         "security.protocol": settings.security_protocol,
         "sasl.mechanism": settings.sasl_mechanism if settings.username else None,
         "sasl.username": settings.username,
-        "sasl.password": revealed(settings.password),
+        "sasl.password": secret_text(settings.password),
         "ssl.ca.location": settings.ca_file,
         "ssl.certificate.location": settings.cert_file,
         "ssl.key.location": settings.key_file,
@@ -238,9 +238,12 @@ class ConfluentClient:
         self.clock = clock
         self._settings = settings
         self._permanent_error: KafkaError | None = None
-        with _translate_errors(settings):
-            options: dict[str, Any] = {"error_cb": self._remember_permanent_error, "allow.auto.create.topics": False}
-            self._admin = AdminClient(_connection_options(settings) | options)
+        self._admin = self._new_admin()
+
+    def _new_admin(self) -> AdminClient:
+        options: dict[str, Any] = {"error_cb": self._remember_permanent_error, "allow.auto.create.topics": False}
+        with _translate_errors(self._settings):
+            return AdminClient(_connection_options(self._settings) | options)
 
     def _remember_permanent_error(self, error: KafkaError) -> None:
         if error.code() in _PERMANENT_ERRORS:
@@ -299,10 +302,12 @@ class ConfluentClient:
         return Topic(_format_topic_id(description.topic_id), partitions)
 
     def group(self, name: str) -> Group:
+        # Once a group's coordinator has restarted, every request to it from an older admin client times out.
+        admin = self._new_admin()
         with self._admin_errors():
             request = [ck.ConsumerGroupTopicPartitions(name)]
-            offsets = self._admin.list_consumer_group_offsets(request, request_timeout=TIMEOUT_S)[name].result()
-            description = self._admin.describe_consumer_groups([name], request_timeout=TIMEOUT_S)[name].result()
+            offsets = admin.list_consumer_group_offsets(request, request_timeout=TIMEOUT_S)[name].result()
+            description = admin.describe_consumer_groups([name], request_timeout=TIMEOUT_S)[name].result()
         return Group({member.client_id for member in description.members}, bool(offsets.topic_partitions))
 
     def first_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:

@@ -11,7 +11,7 @@ import kafka
 from kafka import errors
 from kafka.admin import ConfigResource
 
-from streamsample.config.servers import Kafka, revealed
+from streamsample.config.servers import Kafka, secret_text
 from streamsample.core.partitions import Partition
 from streamsample.core.times import Clock
 from streamsample.errors import ServerError, UnavailableError
@@ -55,7 +55,7 @@ def _connection_options(settings: Kafka) -> dict[str, Any]:
         "security_protocol": settings.security_protocol,
         "sasl_mechanism": settings.sasl_mechanism if settings.username else None,
         "sasl_plain_username": settings.username,
-        "sasl_plain_password": revealed(settings.password),
+        "sasl_plain_password": secret_text(settings.password),
         "ssl_cafile": settings.ca_file,
         "ssl_certfile": settings.cert_file,
         "ssl_keyfile": settings.key_file,

@@ -15,7 +15,7 @@ import msgspec
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
-from streamsample.config.servers import Registry, revealed
+from streamsample.config.servers import Registry, secret_text
 from streamsample.errors import RecordError, ServerError, UnavailableError
 
 Reader = Callable[[bytes], bytes]  # turns the body of a record with one schema into JSON
@@ -37,7 +37,7 @@ class SchemaDecoder:
             "url": settings.url.get_secret_value(),
             "timeout": 10,
             "max.retries": 0,
-            "basic.auth.user.info": settings.username and f"{settings.username}:{revealed(settings.password) or ''}",
+            "basic.auth.user.info": settings.username and f"{settings.username}:{secret_text(settings.password) or ''}",
             "ssl.ca.location": settings.ca_file,
             "ssl.certificate.location": settings.cert_file,
             "ssl.key.location": settings.key_file,

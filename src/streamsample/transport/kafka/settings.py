@@ -37,7 +37,9 @@ def flaws_in(topic: str, channel: Channel, settings: Mapping[str, str], kept_for
     loss = "and would then lose people's answers" if is_journal else "which may be less than the config asks for"
     retention_ms = int(settings.get("retention.ms", -1))
     if retention_ms >= 0 and (kept_for is None or retention_ms < kept_for // 1000):
-        yield flaw(f"keeps rows for {times.span(retention_ms * 1000)}, {loss}", "retention.ms", is_fatal=is_journal)
+        yield flaw(
+            f"keeps rows for {times.format_duration(retention_ms * 1000)}, {loss}", "retention.ms", is_fatal=is_journal
+        )
     retention_bytes = int(settings.get("retention.bytes", -1))
     if retention_bytes >= 0:
         yield flaw(f"keeps {retention_bytes:,} bytes a partition, {loss}", "retention.bytes", is_fatal=is_journal)

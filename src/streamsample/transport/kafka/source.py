@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from streamsample.config.base import choices
+from streamsample.config.base import suggest_choices
 from streamsample.core.batch import Chunk
 from streamsample.core.offsets import broker_offset
 from streamsample.core.partitions import Partition
@@ -150,7 +150,7 @@ def existing_topic(client: Client, name: str) -> Topic:
     if topic.partitions:
         return topic
     visible = sorted(other for other in client.topics() if not other.startswith("_"))
-    raise ServerError(f'Kafka has no topic "{name}"; {choices(name, visible[:50])}')
+    raise ServerError(f'Kafka has no topic "{name}"; {suggest_choices(name, visible[:50])}')
 
 
 def _shift_offsets(chunk: Chunk, shift: int) -> Chunk:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from streamsample.core.rows import PHASE, SOURCE, SPLIT, TRAIN, WEIGHT
-from streamsample.core.values import Floats, numbers, shown
+from streamsample.core.values import Floats, for_message, to_floats
 from streamsample.dataset.table import Dataset
 from streamsample.errors import InputError
 
@@ -23,11 +23,11 @@ def weights_of(rows: pd.DataFrame) -> Floats:
     """Returns each row's sample weight, which is 1 where none is given."""
     if WEIGHT not in rows:
         return np.ones(len(rows))
-    weights = numbers(rows[WEIGHT].fillna(1).tolist())
+    weights = to_floats(rows[WEIGHT].fillna(1).tolist())
     is_positive = weights > 0
     if not is_positive.all():
         first_invalid = rows[WEIGHT][~is_positive].tolist()[0]
-        raise InputError(f"{WEIGHT} = {shown(first_invalid)} is not a positive number")
+        raise InputError(f"{WEIGHT} = {for_message(first_invalid)} is not a positive number")
     return weights
 
 
