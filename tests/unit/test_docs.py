@@ -1,11 +1,12 @@
-"""The manual against the product. Its `>>>` examples are doctests, and the tutorial has a test of its own."""
+"""Compares the manual with the product. Its `>>>` examples are doctests, and the tutorial has a test of its own."""
 
 import ast
 import inspect
+import io
 import re
 import shlex
 import tomllib
-from argparse import _SubParsersAction
+from contextlib import redirect_stdout, suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -21,8 +22,17 @@ from streamsample.dataset.table import Dataset
 from streamsample.dataset.weak_labels import read_rules
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
-# By heading in config.md. A heading leaves out the keys that another describes.
+DOCS = ROOT / "docs"
+INDEX = DOCS / "README.md"
+MANUAL = sorted(DOCS.rglob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", ROOT / "examples/README.md", *MANUAL]
+CONFIG = DOCS / "reference/config.md"
+COMMANDS = DOCS / "reference/commands.md"
+MODEL = DOCS / "reference/model.md"
+PYTHON = DOCS / "reference/python.md"
+FUNCTIONS = DOCS / "guides/write-labelling-functions.md"
+STEPS_GUIDE = DOCS / "guides/prepare-training-data.md"
+# For each heading of the config page: its settings class, and the keys that are described under another heading.
 SECTIONS = {
     "Top level": (Config, Config.model_fields.keys() - {"name", "seed"}),
     "[kafka]": (servers.Kafka, servers.Server.model_fields),
@@ -43,21 +53,18 @@ SECTIONS = {
 }
 
 
-def text_of(page):
-    return (ROOT / "docs" / page).read_text()
+def code_blocks(language, page):
+    return re.findall(rf"^```(?:{language})\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-def blocks(language, text):
-    return re.findall(rf"^```(?:{language})\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-
-
-def headings(page):
-    """The text under each."""
-    parts = re.split(r"^## (.*)", text_of(page), flags=re.MULTILINE)
+def sections_of(page):
+    """Returns the text under each second-level heading."""
+    parts = re.split(r"^## (.*)", page.read_text(), flags=re.MULTILINE)
     return {heading.strip("`"): text for heading, text in zip(parts[1::2], parts[2::2], strict=True)}
 
 
 def table_rows(text):
+    """Returns the cells of each table row that begins with code."""
     return [[cell.strip() for cell in line[1:-1].split("|")] for line in text.splitlines() if line.startswith("| `")]
 
 
@@ -65,49 +72,65 @@ def code_in(text):
     return re.findall(r"`([^`]+)`", text)
 
 
+def options_in(text):
+    return set(re.findall(r"--[\w-]+", text))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        other = page.parent / target if target else page
-        assert other.exists()
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
         if anchor:
-            titles = re.findall(r"^#+ (.*)", other.read_text(), re.MULTILINE)
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
 
-def test_the_readme_lists_every_page():
-    listed = re.findall(r"^\| \[.*\]\(docs/(.*)\)", (ROOT / "README.md").read_text(), re.MULTILINE)
-    assert sorted(listed) == sorted(page.name for page in ROOT.glob("docs/*.md"))
+def test_the_index_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\((.*?)\)", INDEX.read_text(), re.MULTILINE)
+    assert sorted(DOCS / path for path in listed) == [page for page in MANUAL if page != INDEX]
+
+
+def test_the_readme_leads_to_the_index():
+    assert "](docs/README.md)" in (ROOT / "README.md").read_text()
+
+
+def test_the_documented_layers_are_those_that_are_enforced():
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    (layers,) = (contract["layers"] for contract in contracts if contract["type"] == "layers")
+    rows = table_rows(sections_of(ROOT / "CONTRIBUTING.md")["Layers"])
+    assert [" | ".join(code_in(packages)) for packages, _ in rows] == layers
 
 
 def test_every_heading_of_the_config_page_is_a_section():
-    assert list(headings("config.md")) == list(SECTIONS)
+    assert list(sections_of(CONFIG)) == list(SECTIONS)
 
 
 @pytest.mark.parametrize("heading", SECTIONS)
 def test_the_documented_settings_and_defaults_are_the_real_ones(heading):
-    (section, elsewhere), rows = SECTIONS[heading], table_rows(headings("config.md")[heading])
-    assert {key for keys, *_ in rows for key in code_in(keys)} == section.model_fields.keys() - set(elsewhere)
+    settings, described_elsewhere = SECTIONS[heading]
+    rows = table_rows(sections_of(CONFIG)[heading])
+    documented_keys = {key for keys, *_ in rows for key in code_in(keys)}
+    assert documented_keys == settings.model_fields.keys() - set(described_elsewhere)
     for keys, default, _ in rows:
-        field = section.model_fields[code_in(keys)[-1]]
-        if field.default or field.default == 0:
-            if field.is_required():
-                assert default == "required", keys
-            elif keys != "`classes`, `numeric`":
-                stated = tomllib.loads(f"value = {code_in(default)[-1]}")["value"]
-                assert TypeAdapter(field.rebuild_annotation()).validate_python(stated) == field.default, keys
+        field = settings.model_fields[code_in(keys)[-1]]
+        if field.is_required():
+            assert default == "required", keys
+        elif (field.default or field.default == 0) and keys != "`classes`, `numeric`":
+            documented = tomllib.loads(f"value = {code_in(default)[-1]}")["value"]
+            assert TypeAdapter(field.rebuild_annotation()).validate_python(documented) == field.default, keys
 
 
 @pytest.mark.parametrize(
-    ("page", "block"),
+    "block",
     [
-        pytest.param(page, block, id=f"{page.name}-{number}")
+        pytest.param(block, id=f"{page.name}-{number}")
         for page in PAGES
-        for number, block in enumerate(blocks("toml", page.read_text()))
-        if page.name not in ("labels.md", "steps.md")
+        if page not in (FUNCTIONS, STEPS_GUIDE)  # Their examples are other kinds of file, and are tested below.
+        for number, block in enumerate(code_blocks("toml", page))
     ],
 )
-def test_a_toml_example_is_a_config_or_a_part_of_one(tmp_path, monkeypatch, page, block):
+def test_a_toml_example_is_a_config_or_a_part_of_one(tmp_path, monkeypatch, block):
     if "[events]" not in block:
         block += '\n[events]\npath = "events.jsonl"\n'
         block += "".join(f'[tasks.{name}]\nclasses = ["a", "b"]\n' for name in tomllib.loads(block).get("tasks", ()))
@@ -118,34 +141,38 @@ def test_a_toml_example_is_a_config_or_a_part_of_one(tmp_path, monkeypatch, page
 
 
 def test_the_example_of_labelling_functions_loads(tmp_path):
-    (tmp_path / "functions.toml").write_text(*blocks("toml", text_of("labels.md")))
+    (example,) = code_blocks("toml", FUNCTIONS)
+    (tmp_path / "functions.toml").write_text(example)
     assert list(read_rules(tmp_path / "functions.toml")) == ["plea", "known_sender", "short"]
 
 
 def test_the_example_of_templates_fills_them(tmp_path):
-    (tmp_path / "templates.toml").write_text(*blocks("toml", text_of("steps.md")))
+    (example,) = code_blocks("toml", STEPS_GUIDE)
+    (tmp_path / "templates.toml").write_text(example)
     data = Dataset.of([{"text": "see you soon", "label": "ham"}, {"text": "win now", "label": "spam"}], "label")
-    made = templates(data, file=str(tmp_path / "templates.toml"), column="text")
-    assert "You have won a phone!" in set(made.frame["text"])
+    augmented = templates(data, file=str(tmp_path / "templates.toml"), column="text")
+    assert "You have won a phone!" in set(augmented.frame["text"])
 
 
 def test_the_example_of_a_strategy_prefers_large_amounts():
-    exec(*blocks("python", text_of("model.md")), names := {})
-    learner = streamsample.Learner(classes=[0, 1], features="features.x", strategy=names["doubtful_and_large"])
+    (example,) = (block for block in code_blocks("python", MODEL) if "def doubtful_and_large" in block)
+    namespace = {}
+    exec(example, namespace)
+    learner = streamsample.Learner(classes=[0, 1], features="features.x", strategy=namespace["doubtful_and_large"])
     learner.learn([{"features": {"x": x}} for x in range(40)], [x >= 20 for x in range(40)])
     small, large = learner.score([{"features": {"x": 20, "amount": amount}} for amount in (1, 1000)]).uncertainty
     assert 0 < small < large
 
 
-def command_lines():
+def documented_command_lines():
     for page in PAGES:
-        text = page.read_text()
-        lines = [line.removeprefix("$ ") for block in blocks("sh|console", text) for line in block.splitlines()]
-        inline = re.findall(r"`(streamsample [\w-]+ [^`]+)`", text)
-        yield from (line for line in lines + inline if line.startswith("streamsample "))
+        lines = [line.removeprefix("$ ") for block in code_blocks("sh|console", page) for line in block.splitlines()]
+        lines += re.findall(r"`(streamsample [\w-]+ [^`]+)`", page.read_text())
+        yield from (line for line in lines if line.startswith("streamsample "))
 
 
-@pytest.mark.parametrize("line", sorted(set(command_lines())))
+# --version exits before it parses a command, and has its own test.
+@pytest.mark.parametrize("line", sorted(set(documented_command_lines()) - {"streamsample --version"}))
 def test_a_command_line_parses(line):
     words = shlex.split(line.partition(" | ")[0], comments=True)[1:]
     args = parser().parse_args(words)
@@ -153,36 +180,57 @@ def test_a_command_line_parses(line):
     assert len(read_steps(vars(args).get("step", []))) == words.count("--step")
 
 
-def commands(above, prefix=""):
-    """Each one's name and options."""
-    for name, own in next(a for a in above._actions if isinstance(a, _SubParsersAction)).choices.items():
-        if own._subparsers:
-            yield from commands(own, f"{name} ")
-        else:
-            yield prefix + name, set(re.findall(r"--[\w-]+", own.format_usage())) - {"--config"}
+def real_commands(*words):
+    """Yields the name and options of each command under these words, as `--help` gives them."""
+    with redirect_stdout(io.StringIO()) as printed, suppress(SystemExit):
+        parser().parse_args([*words, "--help"])
+    usage, _, details = printed.getvalue().partition("\n\n")
+    subcommands = re.findall(r"^ {4}([a-z][\w-]*)", details, re.MULTILINE)
+    for subcommand in subcommands:
+        yield from real_commands(*words, subcommand)
+    if not subcommands:
+        yield " ".join(words), options_in(usage) - {"--config"}
 
 
-@pytest.mark.parametrize(("name", "options"), dict(commands(parser())).items())
-def test_a_commands_documented_options_are_the_real_ones(name, options):
-    table, _, notes = text_of("commands.md").partition("\n## ")[0].rpartition("|\n")
-    rows = re.findall(rf"^\| `{name}[ `].*", table, re.MULTILINE)
-    own, shared = (set(re.findall(r"--[\w-]+", text)) for text in (" ".join(rows), notes))
+def test_the_documented_commands_are_the_real_ones():
+    tables = COMMANDS.read_text().partition("## Shared options")[0]
+    documented = {code_in(row[0])[0].split()[0] for row in table_rows(tables)}
+    assert documented == {name.split()[0] for name, _ in real_commands()}
+
+
+@pytest.mark.parametrize(("name", "real_options"), dict(real_commands()).items())
+def test_a_commands_documented_options_are_the_real_ones(name, real_options):
+    tables = COMMANDS.read_text().partition("## Shared options")[0]
+    rows = re.findall(rf"^\| `{name}[ `].*", tables, re.MULTILINE)
+    documented_options = options_in(" ".join(rows))
+    shared_options = options_in(sections_of(COMMANDS)["Shared options"])
     assert rows
-    assert own <= options <= own | shared
+    assert documented_options <= real_options <= documented_options | shared_options
+
+
+def documented_steps():
+    """Returns each step's options with their defaults. An option that is shown with no default gets `...`."""
+    tables = STEPS_GUIDE.read_text().partition("## Mix several tasks")[0]
+    steps = {}
+    for signature, _ in table_rows(tables):
+        source = re.sub(r", ([a-z]+)(?=[,)])", r", \1=...", signature.strip("`"))
+        node = ast.parse(source, mode="eval").body
+        if isinstance(node, ast.Call):
+            steps[node.func.id] = {keyword.arg: ast.literal_eval(keyword.value) for keyword in node.keywords}
+        else:
+            steps[node.id] = {}
+    return steps
 
 
 def test_the_documented_steps_and_their_defaults_are_the_real_ones():
-    documented = {}
-    for spelled, _ in table_rows(text_of("steps.md")):
-        call = ast.parse(re.sub(r", ([a-z]+)(?=[,)])", r", \1=...", spelled.strip("`")), mode="eval").body
-        options = {own.arg: ast.literal_eval(own.value) for own in getattr(call, "keywords", ())}
-        documented[getattr(call, "func", call).id] = options
+    documented = documented_steps()
     assert documented.keys() == STEPS.keys()
     for name, options in documented.items():
-        real = dict(list(inspect.signature(STEPS[name]).parameters.items())[1:])
-        assert options.keys() == real.keys() - {"seed"}, name
+        _data, *parameters = inspect.signature(STEPS[name]).parameters.values()
+        defaults = {parameter.name: parameter.default for parameter in parameters}
+        assert options.keys() == defaults.keys() - {"seed"}, name
         for key, value in options.items():
-            assert value is ... or str(real[key].default) == str(value) or real[key].default == value, (name, key)
+            assert value is ... or str(defaults[key]) == str(value) or defaults[key] == value, (name, key)
 
 
 @pytest.mark.parametrize(
@@ -195,13 +243,14 @@ def test_the_documented_steps_and_their_defaults_are_the_real_ones():
     ids=lambda instance: type(instance).__name__,
 )
 def test_the_documented_calls_are_real(instance):
-    kind = type(instance)
-    for call in (call for row in table_rows(headings("python.md")[kind.__name__]) for call in code_in(row[0])):
-        name, *arguments = re.findall(r"(?<![=\w])\w+", call)
-        found = kind if name == kind.__name__ else getattr(instance, name)
-        assert not arguments or set(arguments) <= inspect.signature(found).parameters.keys()
+    class_name = type(instance).__name__
+    for calls, _ in table_rows(sections_of(PYTHON)[class_name]):
+        for call in code_in(calls):
+            name, *arguments = re.findall(r"(?<![=\w])\w+", call)
+            member = type(instance) if name == class_name else getattr(instance, name)
+            assert not arguments or set(arguments) <= inspect.signature(member).parameters.keys()
 
 
 def test_the_documented_modules_have_their_names():
-    for module, names, _ in table_rows(headings("python.md")["Offline work"]):
+    for module, names, _ in table_rows(sections_of(PYTHON)["Offline work"]):
         assert set(code_in(names)) <= set(dir(import_module(f"streamsample.{module.strip('`')}")))
