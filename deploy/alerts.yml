@@ -1,4 +1,4 @@
-# docs/operations.md says what to do about each. Every worker reports the pipeline's figures, hence the `max`.
+# docs/guides/monitor-a-pipeline.md says what to do about each. Every worker reports the pipeline's figures, hence the `max`.
 groups:
   - name: streamsample
     rules:

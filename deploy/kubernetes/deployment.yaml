@@ -43,7 +43,7 @@ spec:
             timeoutSeconds: 10
           resources:
             requests: {cpu: "1", memory: 512Mi}
-            limits: {memory: 1Gi}  # enough to hold 25 million events; see Sizing in docs/operations.md
+            limits: {memory: 1Gi}  # enough to hold 25 million events; see Sizing in docs/guides/run-in-production.md
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

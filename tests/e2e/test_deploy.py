@@ -82,7 +82,7 @@ def test_each_alert_fires_on_its_trouble_and_not_without(tmp_path):
 
 
 def test_alerts_and_metrics_are_documented():
-    page = (ROOT / "docs/operations.md").read_text()
+    page = (ROOT / "docs/guides/monitor-a-pipeline.md").read_text()
     assert set(re.findall(r"`(Streamsample\w+)`", page)) == {rule["alert"] for rule in ALERTS}
     assert [name for name in METRICS if f"`{name}`" not in page] == []
 

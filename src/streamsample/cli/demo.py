@@ -17,7 +17,6 @@ from streamsample.core.values import Label, Record
 from streamsample.learning.learner import Learner
 from streamsample.services import results
 from streamsample.services.export.latest import Latest
-from streamsample.services.queue.answer_files import record_answers
 from streamsample.services.session import Session, open_session
 from streamsample.services.status import status
 from streamsample.worker.assembly import open_worker
@@ -179,7 +178,7 @@ def _replay(
 def _answer_open_items(session: Session, path: Path, true_labels: dict[str, str]) -> None:
     items = results.open_items(session, TASK)
     _append(path, ({"id": item.id, "label": true_labels[item.id], "annotator": "data set"} for item in items))
-    take_answers(session, TASK, path)
+    record_answers(session, TASK, path)
 
 
 def _append(path: Path, records: Iterable[Record]) -> None:

@@ -1,4 +1,4 @@
-"""The rows that streamsample hands to its users, as docs/rows.md describes them."""
+"""The rows that streamsample hands to its users, as docs/reference/output.md describes them."""
 
 import logging
 from collections.abc import Iterable, Iterator

@@ -1,5 +1,5 @@
 """Estimates with 95% intervals from weighted rows. Pure logic: no server and no wall clock.
 
 `evidence` holds the rows, `quality`, `curves` and `delays` make figures of them with the methods in `intervals`, and
-`breakdown` repeats those per period and per group. `drift` compares two samples. docs/statistics.md has the theory.
+`breakdown` repeats those per period and per group. `drift` compares two samples. The manual has the theory.
 """

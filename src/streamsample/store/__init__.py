@@ -1,4 +1,4 @@
-"""Everything that is kept in Redis. docs/architecture.md lists the keys.
+"""Everything that is kept in Redis. docs/reference/architecture.md lists the keys.
 
 What makes a replay harmless
 ----------------------------
