@@ -17,6 +17,7 @@ from streamsample.core.values import Label, Record
 from streamsample.learning.learner import Learner
 from streamsample.services import results
 from streamsample.services.export.latest import Latest
+from streamsample.services.queue.answer_files import record_answers
 from streamsample.services.session import Session, open_session
 from streamsample.services.status import status
 from streamsample.worker.assembly import open_worker
