@@ -93,19 +93,16 @@ def test_status_shows_the_lag_of_partitions_that_nobody_reads(project, topics):
         assert event_status(project)["lag"] >= 20
 
 
-def test_groups_can_still_be_described_after_the_broker_has_restarted():
-    def describes(client):
+@pytest.mark.parametrize("name", CLIENTS)
+def test_a_group_can_be_described_on_a_new_cluster_and_after_its_restart(name):
+    def describe():
         with suppress(UnavailableError):
-            return client.group("unused") == (set(), False)
-        return False
+            return client.group("unused")
 
     with LocalKafka() as broker:
-        settings = [Kafka.parse({"bootstrap": broker.bootstrap, "client": name}) for name in CLIENTS]
-        with (
-            closing(open_client(settings[0], system_clock)) as one,
-            closing(open_client(settings[1], system_clock)) as two,
-        ):
-            wait_for(lambda: describes(one) and describes(two))
+        settings = Kafka.parse({"bootstrap": broker.bootstrap, "client": name})
+        with closing(open_client(settings, system_clock)) as client:
+            assert wait_for(describe) == (set(), False)
             broker.kill()
             broker.start()
-            wait_for(lambda: describes(one) and describes(two), 45)
+            assert wait_for(describe, 45) == (set(), False)

@@ -305,10 +305,11 @@ class ConfluentClient:
         # Once a group's coordinator has restarted, every request to it from an older admin client times out.
         admin = self._new_admin()
         with self._admin_errors():
-            request = [ck.ConsumerGroupTopicPartitions(name)]
-            offsets = admin.list_consumer_group_offsets(request, request_timeout=TIMEOUT_S)[name].result()
             description = admin.describe_consumer_groups([name], request_timeout=TIMEOUT_S)[name].result()
-        return Group({member.client_id for member in description.members}, bool(offsets.topic_partitions))
+        # The offsets are not listed, since librdkafka 2.16 crashes if a coordinator is not ready for that request.
+        # Kafka keeps a group without members only for its offsets.
+        exists = description.state != ck.ConsumerGroupState.DEAD
+        return Group({member.client_id for member in description.members}, has_offsets=exists)
 
     def first_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
