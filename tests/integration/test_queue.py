@@ -71,9 +71,9 @@ def test_rounds_are_served_interleaved_each_in_key_order(project):
     assert all(len({item["window"] for item in items[at : at + 3]}) == 3 for at in range(0, 30, 3))
     picks = project.written("journal")[1:]
     for window in {item["window"] for item in items}:
-        own = [pick for pick in picks if pick["item"]["window"] == window]
-        assert [item["id"] for item in items if item["window"] == window] == [pick["id"] for pick in own]
-        keys = [*(pick["key"] for pick in own), own[0]["round"]["threshold"]]
+        of_round = [pick for pick in picks if pick["item"]["window"] == window]
+        assert [item["id"] for item in items if item["window"] == window] == [pick["id"] for pick in of_round]
+        keys = [*(pick["key"] for pick in of_round), of_round[0]["round"]["threshold"]]
         assert keys == sorted(keys)
     first_hour = traffic(1)
     assert picks[0]["round"]["events"] == len(first_hour)
@@ -191,7 +191,8 @@ def test_an_observed_label_answers_its_item_and_a_default_does_not(project):
 def test_rival_workers_spend_the_budget_once(project):
     tasks = {"t": {"classes": [False, True], "queue": HOURLY, "score": "p"}}
     project.configure(2, kafka=NO_BROKER, events=SOURCE | {"topic": "events"}, tasks=tasks)
-    events, rng = traffic(6), random.Random(1)
+    events = traffic(6)
+    rng = random.Random(1)
     logs = {("events", number): events[number::3] for number in range(3)}
     with project.session() as session:
         workers = [ScriptedWorker(session, logs) for _ in range(3)]
@@ -330,10 +331,10 @@ def crowded(kind, n):
 def test_near_identical_events_do_not_eat_the_budget_and_still_weigh_back(project, kind):
     events = [{"id": n, "ts": T0 + 9 * n, "x": crowded(kind, n), "p": 0.5 if n % 5 else 0.8} for n in range(16_000)]
     items = queued(project, events, {"budget": "20/hour", "round": "1h"}, score="p").run().rows("queue", "t")
-    crowd = [1 / item["probability"] for item in items if item["event"]["id"] % 5]
+    duplicates = [1 / item["probability"] for item in items if item["event"]["id"] % 5]
     assert len(items) == 800
-    assert len(crowd) < 0.25 * len(items)
-    assert sum(crowd) == pytest.approx(12_800, abs=4 * sum(weight**2 for weight in crowd) ** 0.5)
+    assert len(duplicates) < 0.25 * len(items)
+    assert sum(duplicates) == pytest.approx(12_800, abs=4 * sum(weight**2 for weight in duplicates) ** 0.5)
 
 
 @pytest.mark.parametrize("name", ["known.csv", "known.jsonl"])
