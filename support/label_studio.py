@@ -1,6 +1,6 @@
-"""Label Studio for tests: a stand-in for version 1.23, or the program that LABEL_STUDIO_BIN names.
+"""Label Studio for tests: a fake of version 1.23, or the program that LABEL_STUDIO_BIN names.
 
-Either is reached through a front that logs the feed's requests and can spoil them.
+Either is reached through a proxy that logs streamsample's requests and can inject faults.
 """
 
 import json
@@ -11,7 +11,7 @@ import threading
 import uuid
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import count
+from itertools import count, product
 from operator import eq, ge, gt
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -23,8 +23,14 @@ import urllib3
 from streamsample.core import times
 from support.servers import LocalServer, wait_for
 
-ANN, BOB = "ann@example.com", "bob@example.com"
-QUIET = {"COLLECT_ANALYTICS": "false", "LATEST_VERSION_CHECK": "false", "SENTRY_DSN": "", "FRONTEND_SENTRY_DSN": ""}
+ANN = "owner@example.com"  # the account that owns the server
+SECOND_USER = "annotator@example.com"
+NO_TELEMETRY = {
+    "COLLECT_ANALYTICS": "false",
+    "LATEST_VERSION_CHECK": "false",
+    "SENTRY_DSN": "",
+    "FRONTEND_SENTRY_DSN": "",
+}
 
 
 class Request(NamedTuple):
@@ -35,10 +41,12 @@ class Request(NamedTuple):
 
 
 class RealServer(LocalServer):
+    """The real Label Studio. Calling it with a Request returns (status, JSON)."""
+
     def command(self):
-        environment = QUIET | dict.fromkeys(("LABEL_STUDIO_BASE_DATA_DIR", "XDG_CONFIG_HOME"), self.folder)
+        environment = NO_TELEMETRY | dict.fromkeys(("LABEL_STUDIO_BASE_DATA_DIR", "XDG_CONFIG_HOME"), self.folder)
         options = ["--no-browser", "--internal-host", "127.0.0.1", "--port", str(self.port)]
-        owner = ["--username", ANN, "--password", uuid.uuid4().hex, "--user-token", "legacy-token-of-ann"]
+        owner = ["--username", ANN, "--password", uuid.uuid4().hex, "--user-token", "legacy-token-1"]
         settings = [f"{name}={value}" for name, value in environment.items()]
         return [
             "env",
@@ -51,7 +59,7 @@ class RealServer(LocalServer):
         ]
 
     def answers(self):
-        """The first start migrates a database, which takes longer than other servers are given."""
+        """Waits until it listens. The first start migrates a database, so it is given longer than other servers."""
 
         def is_listening():
             assert self.process.poll() is None, (self.folder / "log").read_text()[-3000:]
@@ -61,94 +69,119 @@ class RealServer(LocalServer):
         return wait_for(is_listening, 300, "Label Studio")
 
     def tokens(self):
-        browser, url = build_opener(ProxyHandler({}), HTTPCookieProcessor()), f"http://127.0.0.1:{self.port}"
+        """Signs up the second user, and returns both users' legacy tokens."""
+        browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+        url = f"http://127.0.0.1:{self.port}"
         page = browser.open(f"{url}/user/signup/").read().decode()
         csrf = re.search(r'csrfmiddlewaretoken" value="(\w+)"', page)[1]
-        form = {"email": BOB, "password": uuid.uuid4().hex, "csrfmiddlewaretoken": csrf}
+        form = {"email": SECOND_USER, "password": uuid.uuid4().hex, "csrfmiddlewaretoken": csrf}
         browser.open(f"{url}/user/signup/", urlencode(form).encode())
-        return {ANN: "legacy-token-of-ann", BOB: json.load(browser.open(f"{url}/api/current-user/token"))["token"]}
+        return {ANN: "legacy-token-1", SECOND_USER: json.load(browser.open(f"{url}/api/current-user/token"))["token"]}
 
     def __call__(self, request):
-        url, headers = f"http://127.0.0.1:{self.port}{request.target}", {"Authorization": request.authorization}
+        url = f"http://127.0.0.1:{self.port}{request.target}"
+        headers = {"Authorization": request.authorization}
         reply = urllib3.request(request.method, url, json=request.body, headers=headers, retries=False, timeout=60)
         return reply.status, reply.json() if reply.data else None
 
 
-class StandIn:
+class FakeServer:
+    """The part of Label Studio's API that the tests use, in memory. It is called as RealServer is."""
+
     def __init__(self):
-        self._ids, self._lock, self._takes_legacy = count(1), threading.Lock(), True
-        self._projects, self._tasks = {}, {}
+        self._ids = count(1)
+        self._lock = threading.Lock()
+        self._accepts_legacy_tokens = True
+        self._projects = {}
+        self._tasks = {}
 
     def tokens(self):
-        return {ANN: "legacy-token-of-ann", BOB: "legacy-token-of-bob"}
+        return {ANN: "legacy-token-1", SECOND_USER: "legacy-token-2"}
 
     def __call__(self, request):
         if request.target == "/api/token/refresh/":
-            is_valid = request.body == {"refresh": "refresh.of.ann"}
-            return (200, {"access": "access.of.ann"}) if is_valid else (401, {"detail": "Token is invalid"})
-        users = {f"Token {token}": user for user, token in self.tokens().items()} | {"Bearer access.of.ann": ANN}
+            is_valid = request.body == {"refresh": "personal.refresh.token"}
+            return (200, {"access": "short.access.token"}) if is_valid else (401, {"detail": "Token is invalid"})
+        users = {f"Token {token}": user for user, token in self.tokens().items()} | {"Bearer short.access.token": ANN}
         if request.authorization not in users:
             return 401, {"detail": "Invalid token."}
-        if request.authorization.startswith("Token") and not self._takes_legacy:
+        if request.authorization.startswith("Token") and not self._accepts_legacy_tokens:
             return 401, {"detail": "legacy token authentication has been disabled for this organization"}
         _, _, path, query, _ = urlsplit(request.target)
+        # "GET /api/projects/7/" becomes the route "GET projects/N" and the id 7.
         route = f"{request.method} {re.sub(r'[0-9]+', 'N', path).removeprefix('/api/').strip('/')}"
-        number = int("".join(filter(str.isdigit, path)) or 0)
+        object_id = int("".join(filter(str.isdigit, path)) or 0)
         with self._lock:
-            if "projects/N" in route and number not in self._projects:
+            if "projects/N" in route and object_id not in self._projects:
                 return 404, {"detail": "No Project matches the given query."}
-            reply = self._serve(route, number, dict(parse_qsl(query)), request.body, users[request.authorization])
-            return 400 if "validation_errors" in reply else 200, json.loads(json.dumps(reply))
+            reply = self._serve(route, object_id, dict(parse_qsl(query)), request.body, users[request.authorization])
+            status = 400 if "validation_errors" in reply else 200
+            return status, json.loads(json.dumps(reply))  # a copy, which later changes do not reach
 
-    def _serve(self, route, number, query, body, user):
+    def _serve(self, route, object_id, query, body, user):
         now = times.iso(times.system_clock())
         match route:
             case "POST token":
-                return {"token": "refresh.of.ann"}
+                return {"token": "personal.refresh.token"}
             case "POST jwt/settings":
-                self._takes_legacy = body["legacy_api_tokens_enabled"]
+                self._accepts_legacy_tokens = body["legacy_api_tokens_enabled"]
             case "GET projects":
-                return {"results": [p for p in self._projects.values() if query["title"] in p["title"]][::-1]}
+                newest_first = reversed(self._projects.values())
+                return {"results": [project for project in newest_first if query["title"] in project["title"]]}
             case "POST projects":
                 if len(body["title"]) > 50:
                     return {"validation_errors": {"title": ["Ensure this field has no more than 50 characters."]}}
                 project = {"id": next(self._ids), "maximum_annotations": 1, "model_version": ""} | body
                 return self._projects.setdefault(project["id"], project)
             case "GET projects/N" | "PATCH projects/N":
-                self._projects[number] |= body or {}
-                return self._projects[number]
+                self._projects[object_id] |= body or {}
+                return self._projects[object_id]
             case "POST projects/N/import":
-                return self._import(self._projects[number], body, now)
+                return self._import(self._projects[object_id], body, now)
             case "GET tasks":
-                found = self._select(query["project"], json.loads(query.get("query", "{}")))
-                page = found[: int(query["page_size"])]
-                own = [task | {"drafts": [d for d in task["drafts"] if d["user"] == user]} for task in page]
-                return {"total": len(found), "tasks": own}
+                selected = self._select(query["project"], json.loads(query.get("query", "{}")))
+                page = selected[: int(query["page_size"])]
+                for task in page:  # each user sees only their own drafts
+                    task["drafts"] = [draft for draft in task["drafts"] if draft["user"] == user]
+                return {"total": len(selected), "tasks": page}
             case "POST dm/actions":
-                found = self._select(query["project"], body)
-                return {"processed_items": len([self._tasks.pop(task["id"]) for task in found])}
+                selected = self._select(query["project"], body)
+                for task in selected:
+                    del self._tasks[task["id"]]
+                return {"processed_items": len(selected)}
             case "PATCH tasks/N":
-                self._tasks[number] |= {"data": body["data"], "updated_at": now}
+                self._tasks[object_id] |= {"data": body["data"], "updated_at": now}
             case "DELETE tasks/N":
-                del self._tasks[number]
+                del self._tasks[object_id]
             case "POST tasks/N/drafts":
-                self._tasks[number]["drafts"].append({"user": user})
+                self._tasks[object_id]["drafts"].append({"user": user})
             case "POST tasks/N/annotations":
-                made = {"id": next(self._ids), "created_username": f" {user}, 1", "updated_at": now} | body
-                self._tasks[number]["annotations"].append(made)
-                self._tasks[number]["updated_at"] = now
-                return made
+                annotation = {"id": next(self._ids), "created_username": f" {user}, 1", "updated_at": now} | body
+                self._tasks[object_id]["annotations"].append(annotation)
+                self._tasks[object_id]["updated_at"] = now
+                return annotation
             case "PATCH annotations/N" | "DELETE annotations/N":
-                task, own = next((t, a) for t in self._tasks.values() for a in t["annotations"] if a["id"] == number)
+                task, annotation = self._find_annotation(object_id)
                 task["updated_at"] = now
-                own.update(body, updated_at=now) if body else task["annotations"].remove(own)
+                if body:
+                    annotation.update(body, updated_at=now)
+                else:
+                    task["annotations"].remove(annotation)
             case _:
-                raise AssertionError(f"the stand-in has no {route}")
+                raise AssertionError(f"the fake has no {route}")
         return {}
 
+    def _find_annotation(self, annotation_id):
+        for task in self._tasks.values():
+            for annotation in task["annotations"]:
+                if annotation["id"] == annotation_id:
+                    return task, annotation
+        raise AssertionError(f"there is no annotation {annotation_id}")
+
     def _import(self, project, tasks, now):
+        """Adds all the tasks, or none if one of them lacks a variable of the labelling config."""
         tags = fromstring(project["label_config"]).findall(".//*[@name][@value]")
-        for task, tag in ((task, tag) for task in tasks for tag in tags):
+        for task, tag in product(tasks, tags):
             value = task["data"]
             for key in tag.get("value")[1:].split("."):
                 value = value.get(key, {})
@@ -162,35 +195,42 @@ class StandIn:
         return {"task_count": len(tasks)}
 
     def _select(self, project_id, query):
-        project, included = self._projects[int(project_id)], query.get("selectedItems", {}).get("included")
-        tasks = [self._counted(task, project) for task in self._tasks.values() if task["project"] == project["id"]]
+        """Returns copies of the tasks that a Data Manager query selects."""
+        project = self._projects[int(project_id)]
+        included = query.get("selectedItems", {}).get("included")
+        tasks = [self._with_counts(task, project) for task in self._tasks.values() if task["project"] == project["id"]]
         for rule in query.get("filters", {}).get("items", ()):
             tasks = [task for task in tasks if _passes(task, rule)]
         return [task for task in tasks if not included or task["id"] in included]
 
-    def _counted(self, task, project):
-        given = [own for own in task["annotations"] if not own["was_cancelled"]]
-        counted = task["annotations"] if project.get("skip_queue") == "IGNORE_SKIPPED" else given
+    def _with_counts(self, task, project):
+        answers = [annotation for annotation in task["annotations"] if not annotation["was_cancelled"]]
+        counted = task["annotations"] if project.get("skip_queue") == "IGNORE_SKIPPED" else answers
+        annotators = {annotation["created_username"] for annotation in counted}
         return task | {
-            "total_annotations": len(given),
-            "cancelled_annotations": len(task["annotations"]) - len(given),
+            "total_annotations": len(answers),
+            "cancelled_annotations": len(task["annotations"]) - len(answers),
             "draft_exists": bool(task["drafts"]),
-            "is_labeled": len({own["created_username"] for own in counted}) >= project["maximum_annotations"],
+            "is_labeled": len(annotators) >= project["maximum_annotations"],
         }
 
 
 def _passes(task, rule):
     column = rule["filter"].removeprefix("filter:tasks:")
-    value = task["data"].get(column[5:]) if column.startswith("data.") else task[column]
+    value = task["data"].get(column.removeprefix("data.")) if column.startswith("data.") else task[column]
     return {"equal": eq, "greater": gt, "greater_or_equal": ge}[rule["operator"]](value, rule["value"])
 
 
-class Front(BaseHTTPRequestHandler):
+class ProxyRequestHandler(BaseHTTPRequestHandler):
+    """Passes each request to the backend, or to the fault that waits for its path, and logs it."""
+
     def serve(self):
-        studio, body = self.server.studio, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        studio = self.server.studio
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = Request(self.command, self.path, self.headers.get("Authorization", ""), json.loads(body or "null"))
-        spoiled = next((part for part in studio.faults if part in self.path), None)
-        reply = (studio.faults.pop(spoiled) if spoiled else studio.backend)(request)
+        faulty_path = next((part for part in studio.faults if part in self.path), None)
+        handler = studio.faults.pop(faulty_path) if faulty_path else studio.backend
+        reply = handler(request)
         studio.log.append((request, reply))
         if reply:  # otherwise the connection drops
             self.send_response(reply[0])
@@ -205,11 +245,18 @@ class Front(BaseHTTPRequestHandler):
 
 
 class Studio:
-    """What people do in Label Studio. `faults` maps a part of a path to what answers the next request for it."""
+    """Acts in Label Studio as its users would, without going through the proxy.
+
+    `faults` maps a part of a path to a function that answers the next request for it, with (status, JSON), or with None
+    to drop the connection. `log` has each request that went through the proxy, with its reply.
+    """
 
     def __init__(self, backend, port):
-        self.backend, self.url, self.tokens = backend, f"http://127.0.0.1:{port}", backend.tokens()
-        self.faults, self.log = {}, []
+        self.backend = backend
+        self.url = f"http://127.0.0.1:{port}"
+        self.tokens = backend.tokens()
+        self.faults = {}
+        self.log = []
         self.personal_token = self.call("POST", "/api/token/", {})["token"]
 
     def call(self, method, target, body=None, user=ANN):
@@ -244,10 +291,11 @@ class Studio:
 
 @contextmanager
 def label_studio():
+    """Starts a backend and its proxy, and yields the Studio."""
     with ExitStack() as stack:
-        backend = stack.enter_context(RealServer()) if os.environ.get("LABEL_STUDIO_BIN") else StandIn()
-        front = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Front))
-        front.studio = Studio(backend, front.server_port)
-        threading.Thread(target=front.serve_forever, args=(0.05,), daemon=True).start()
-        stack.callback(front.shutdown)
-        yield front.studio
+        backend = stack.enter_context(RealServer()) if os.environ.get("LABEL_STUDIO_BIN") else FakeServer()
+        proxy = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), ProxyRequestHandler))
+        proxy.studio = Studio(backend, proxy.server_port)
+        threading.Thread(target=proxy.serve_forever, args=(0.05,), daemon=True).start()
+        stack.callback(proxy.shutdown)
+        yield proxy.studio
