@@ -20,12 +20,18 @@ from support.project import DAY, HOUR, T0, Project
 from support.servers import redis_server
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
-DAYS, EVENTS_A_DAY, SHIFT_DAY = 28, 1500, 17
-SLIPS = {"annotator-1": 0.01, "annotator-2": 0.02, "annotator-3": 0.05}
+DAYS = 28
+EVENTS_A_DAY = 1500
+DRIFT_START_DAY = 17
+ERROR_RATES = {"annotator-1": 0.01, "annotator-2": 0.02, "annotator-3": 0.05}
 GOODS = {"bikes": "Road bike, 56 cm frame", "phones": "Phone, 256 GB, unlocked", "furniture": "Oak dining table"}
-STATES = ("Two years old and barely used.", "A few scratches, otherwise in good order.", "Still in its box.")
-PLAIN = ("You are welcome to come and see it first.", "Collection only, evenings or weekends.", "I have the receipt.")
-PUSHY = (
+CONDITIONS = ("Two years old and barely used.", "A few scratches, otherwise in good order.", "Still in its box.")
+ORDINARY_ENDINGS = (
+    "You are welcome to come and see it first.",
+    "Collection only, evenings or weekends.",
+    "I have the receipt.",
+)
+SCAM_ENDINGS = (
     "I am abroad for work, so a courier will bring it once the deposit has arrived.",
     "Many people are asking, so pay by bank transfer today and I will hold it for you.",
 )
@@ -53,21 +59,24 @@ SETTINGS = {
 
 
 def listings(rng):
-    """Pairs of an event and whether it is a scam. Late on, a new channel brings scams that production misses."""
+    """Yields (event, is_scam). From DRIFT_START_DAY on, a new channel brings scams that production misses."""
     for number in range(DAYS * EVENTS_A_DAY):
         days = number / EVENTS_A_DAY
+        # This bends time so that the traffic has a weekly and a daily cycle.
         days += 0.25 * math.sin(days * math.tau / 7) + 0.07 * math.sin(days * math.tau)
-        is_new = rng.random() < min(0.4, (days - SHIFT_DAY) / 12)
-        is_scam, category = rng.random() < (0.3 if is_new else 0.14), rng.choice(list(GOODS))
-        logit = rng.gauss((-0.5 if is_new else 1.6) if is_scam else -2.8, 1.4)
-        ending = rng.choice(PUSHY if rng.random() < (0.8 if is_scam else 0.05) else PLAIN)
+        is_new_channel = rng.random() < min(0.4, (days - DRIFT_START_DAY) / 12)
+        is_scam = rng.random() < (0.3 if is_new_channel else 0.14)
+        category = rng.choice(list(GOODS))
+        mean_scam_logit = -0.5 if is_new_channel else 1.6
+        logit = rng.gauss(mean_scam_logit if is_scam else -2.8, 1.4)
+        ending = rng.choice(SCAM_ENDINGS if rng.random() < (0.8 if is_scam else 0.05) else ORDINARY_ENDINGS)
         event = {
             "id": f"listing-{number:05}",
             "ts": T0 + round(days * DAY),
-            "text": f"{GOODS[category]}\n\n{rng.choice(STATES)} Selling because I am moving house. {ending}",
+            "text": f"{GOODS[category]}\n\n{rng.choice(CONDITIONS)} Selling because I am moving house. {ending}",
             "category": category,
             "price": round(rng.lognormvariate(5 if is_scam else 5.4, 0.6)),
-            "channel": "import" if is_new else rng.choice(["app", "app", "web"]),
+            "channel": "import" if is_new_channel else rng.choice(["app", "app", "web"]),
             "country": rng.choice(["DE", "DE", "FR", "NL", "PL"]),
             "seller": {"age_days": int(rng.expovariate(1 / (40 if is_scam else 400))), "sales": rng.randrange(30)},
             "p_scam": round(1 / (1 + math.exp(-logit)), 4),
@@ -75,25 +84,31 @@ def listings(rng):
         yield event, is_scam
 
 
-def build(project):
+def run_pipeline(project):
+    """Runs the pipeline on the listings and their scam reports, and answers nine tenths of its queue."""
     rng = random.Random(0)
-    pairs = list(listings(rng))
-    scams = {event["id"]: event["ts"] for event, is_scam in pairs if is_scam}
-    reports = sorted((time + round(rng.lognormvariate(math.log(9 * HOUR), 1)), name) for name, time in scams.items())
-    project.append("listings.jsonl", [event for event, _ in pairs])
-    project.append("reports.jsonl", [{"listing": name, "ts": time} for time, name in reports if time < T0 + DAYS * DAY])
+    events_and_truth = list(listings(rng))
+    scam_times = {event["id"]: event["ts"] for event, is_scam in events_and_truth if is_scam}
+    reports = sorted(
+        (time + round(rng.lognormvariate(math.log(9 * HOUR), 1)), listing) for listing, time in scam_times.items()
+    )
+    end = T0 + DAYS * DAY
+    project.append("listings.jsonl", [event for event, _ in events_and_truth])
+    project.append("reports.jsonl", [{"listing": listing, "ts": time} for time, listing in reports if time < end])
     items = project.configure(**SETTINGS).run().rows("queue", "scam")
-    answers = [
-        {"id": item["id"], "annotator": name, "label": "scam" if (item["id"] in scams) != slipped else "genuine"}
-        for item in items[: len(items) * 9 // 10]
-        for name in rng.sample(list(SLIPS), 2)
-        for slipped in [rng.random() < SLIPS[name]]
-    ]
+
+    answers = []
+    for item in items[: len(items) * 9 // 10]:
+        for annotator in rng.sample(list(ERROR_RATES), 2):
+            is_scam = item["id"] in scam_times
+            is_mistaken = rng.random() < ERROR_RATES[annotator]
+            label = "scam" if is_scam != is_mistaken else "genuine"
+            answers.append({"id": item["id"], "annotator": annotator, "label": label})
     project.answer("scam", answers)
     return project
 
 
-def photograph(url):
+def take_screenshots(url):
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update", "--disable-lcd-text"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
@@ -101,8 +116,8 @@ def photograph(url):
         page.goto(f"{url}/dashboard/?by=channel&every=1d")
         page.wait_for_selector(".plot")
         page.wait_for_selector("[aria-busy=true]", state="detached")
-        last = page.get_by_role("region", name="Quality by field").bounding_box()
-        page.set_viewport_size({"width": 1280, "height": round(last["y"] + last["height"] + 20)})
+        last_section = page.get_by_role("region", name="Quality by field").bounding_box()
+        page.set_viewport_size({"width": 1280, "height": round(last_section["y"] + last_section["height"] + 20)})
         page.screenshot(path=IMAGES / "dashboard.png", animations="disabled")
 
         page.set_viewport_size({"width": 1100, "height": 520})
@@ -118,13 +133,13 @@ def main():
     parser.add_argument("--serve", action="store_true")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, redis_server() as redis_url:
-        project = build(Project(Path(folder), redis_url))
+        project = run_pipeline(Project(Path(folder), redis_url))
         with project.serve() as url, suppress(KeyboardInterrupt):
             if args.serve:
                 print(url, flush=True)
                 signal.pause()
             else:
-                photograph(url)
+                take_screenshots(url)
 
 
 if __name__ == "__main__":
