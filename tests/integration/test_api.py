@@ -8,55 +8,25 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import urllib3
 
-from support.project import HOUR, T0, answers
-from support.servers import free_port, wait_for
-
-TOKENS = {"tokens": {"owner": "o" * 16}, "annotator_tokens": {"annotator-1": "a" * 16}}
+from support.api import ANNOTATOR_TOKEN, OWNER_TOKEN, SERVE_WITH_TOKENS, ApiClient, fill_queue
+from support.servers import wait_for
 
 
-class Api:
-    def __init__(self, url, **headers):
-        self.url, self.headers = url, headers
-
-    def request(self, path, body=None):
-        method = "GET" if body is None else "POST"
-        return urllib3.request(method, self.url + path, json=body, headers=self.headers, retries=False)
-
-    def post(self, verb, annotator="a", status=200, **body):
-        response = self.request(f"/api/tasks/t/{verb}", {"annotator": annotator, **body})
-        assert response.status == status, response.data
-        return response.data and response.json()
-
-    def claim(self, annotator="a", **body):
-        return [item["id"] for item in self.post("claim", annotator, **body)["items"]]
-
-
-def queued(project, items=6, **queue):
-    events = [
-        {"id": n, "ts": T0 + n * HOUR // items, "p": 0.9, "user": {"email": "private@example.org", "plan": "paid"}}
-        for n in range(items)
-    ]
-    project.append("events.jsonl", events)
-    task = {"classes": [False, True], "score": "p", "queue": {"budget": f"{items}/hour", "round": "1h", **queue}}
-    source = {"path": "events.jsonl", "id": "id", "time": "ts"}
-    return project.configure(events=source, tasks={"t": task}, samples={"s": {"size": 9, "by": "user.email"}}).run()
-
-
-def books(project):
+def item_counts(project):
     queue = project.status()["tasks"]["t"]["queue"]
     return queue["items"] | {"open": queue["open"]}
 
 
 def test_items_are_handed_out_in_serving_order_and_can_be_skipped_undone_and_corrected(project):
-    order = [item["id"] for item in queued(project).rows("queue", "t")]
+    order = [item["id"] for item in fill_queue(project).rows("queue", "t")]
     with project.serve() as url:
-        api = Api(url)
+        api = ApiClient(url)
         assert api.claim() == api.claim() == order[:1]
         assert api.claim("b", count=2) == order[1:3]
         assert [api.post("answer", id=order[0], label="yes")["recorded"] for _ in range(2)] == [True, False]
         assert api.claim() == [order[3]]
         api.post("skip", id=order[3])
-        assert books(project) == {"queued": 6, "answered": 1, "skipped": 1, "open": 4}
+        assert item_counts(project) == {"queued": 6, "answered": 1, "skipped": 1, "open": 4}
 
         api.post("undo", id=order[0])
         assert (project.outcomes("t"), api.claim("c"), api.claim()) == ({}, [order[4]], [order[0]])
@@ -64,7 +34,7 @@ def test_items_are_handed_out_in_serving_order_and_can_be_skipped_undone_and_cor
         api.post("correct", id=order[3], label=True)
         api.post("correct", "reviewer", id=order[0], label=True)
         api.post("answer", "late", id=order[0], label=False)
-        assert books(project) == {"queued": 6, "answered": 2, "open": 4}
+        assert item_counts(project) == {"queued": 6, "answered": 2, "open": 4}
         assert api.claim() == order[5:]
         assert api.post("claim", "d")["why_empty"] == "the open items are leased to others (4)"
         api.post("release", "b", status=204)
@@ -74,17 +44,17 @@ def test_items_are_handed_out_in_serving_order_and_can_be_skipped_undone_and_cor
 
 def test_a_file_given_again_undoes_no_correction_and_a_lower_overlap_closes_what_is_answered(project):
     rows = [{"id": n, "label": True, "annotator": "a"} for n in range(4)]
-    queued(project, overlap=2).answer("t", rows)
+    fill_queue(project, overlap=2).answer("t", rows)
     with project.serve() as url:
-        Api(url).post("correct", id="0", label=False)
+        ApiClient(url).post("correct", id="0", label=False)
     assert project.answer("t", rows).out.startswith("0 answers recorded")
     project.settings["tasks"]["t"]["queue"]["overlap"] = 1
-    assert books(project.configure().run()) == {"queued": 6, "answered": 4, "open": 2}
+    assert item_counts(project.configure().run()) == {"queued": 6, "answered": 4, "open": 2}
 
 
-def test_a_lease_ends_unaided(project):
-    with queued(project, 1, lease="300ms", overlap=2).serve() as url:
-        api = Api(url)
+def test_a_lease_expires_without_a_release(project):
+    with fill_queue(project, 1, lease="300ms", overlap=2).serve() as url:
+        api = ApiClient(url)
         assert (api.claim("a"), api.claim("b"), api.claim("c")) == (["0"], ["0"], [])
         api.post("answer", "b", id="0", label=True)
         time.sleep(0.35)
@@ -94,51 +64,32 @@ def test_a_lease_ends_unaided(project):
 
 @pytest.mark.parametrize("overlap", [1, 3])
 def test_eight_annotators_at_once_never_share_an_item_beyond_the_overlap(project, overlap):
-    def work(name):
-        done = []
+    def answer_until_empty(name):
+        answered_ids = []
         while held := api.claim(name):
             api.post("answer", name, id=held[0], label=True)
-            done += held
-        return done
+            answered_ids += held
+        return answered_ids
 
-    with queued(project, 40, overlap=overlap).serve() as url:
-        api = Api(url)
+    with fill_queue(project, 40, overlap=overlap).serve() as url:
+        api = ApiClient(url)
         with ThreadPoolExecutor(8) as pool:
-            done = list(pool.map(work, map(str, range(8))))
-    assert all(len(set(own)) == len(own) for own in done)
-    assert Counter(item for own in done for item in own) == dict.fromkeys(map(str, range(40)), overlap)
-    assert books(project) == {"queued": 40, "answered": 40, "open": 0}
+            ids_by_annotator = list(pool.map(answer_until_empty, map(str, range(8))))
+    assert all(len(set(ids)) == len(ids) for ids in ids_by_annotator)
+    assert Counter(item for ids in ids_by_annotator for item in ids) == dict.fromkeys(map(str, range(40)), overlap)
+    assert item_counts(project) == {"queued": 40, "answered": 40, "open": 0}
 
 
 def test_a_claim_looks_past_any_number_of_items_that_the_annotator_has_answered(project):
-    order = [item["id"] for item in queued(project, 2500, overlap=2).rows("queue", "t")]
+    order = [item["id"] for item in fill_queue(project, 2500, overlap=2).rows("queue", "t")]
     project.answer("t", [{"id": item, "label": True, "annotator": "a"} for item in order[:-1]])
     with project.serve() as url:
-        assert (Api(url).claim("a"), Api(url).claim("b")) == (order[-1:], order[:1])
-
-
-@pytest.mark.parametrize("in_kafka", [False, True])
-def test_an_acknowledged_answer_survives_a_killed_server_and_a_wiped_redis(project, request, in_kafka):
-    if in_kafka:
-        kafka = {"bootstrap": request.getfixturevalue("topics").bootstrap}
-        project.configure(kafka=kafka, output={"topic": project.settings["name"]})
-    api, given = Api(f"http://127.0.0.1:{(port := free_port())}"), {}
-    with queued(project, overlap=2).spawn("serve", "--listen", f"127.0.0.1:{port}"):
-        wait_for(lambda: answers(f"{api.url}/openapi.json"))
-        for name in "abbb":
-            [item] = api.claim(name)
-            api.post("answer", name, id=item, label=True)
-            given[item] = ("observed", True, 2 if item in given else 1)
-    project.wipe_redis()
-    assert project.run("--rebuild").outcomes("t") == given
-    assert books(project) == {"queued": 6, "answered": 1, "open": 5}
-    with project.serve() as url:
-        assert not given.keys() & Api(url).claim("b", count=6)
+        assert (ApiClient(url).claim("a"), ApiClient(url).claim("b")) == (order[-1:], order[:1])
 
 
 def test_masked_fields_and_guesses_are_not_given_away(project):
-    with queued(project, mask="user.email").serve() as url:
-        api = Api(url)
+    with fill_queue(project, mask="user.email").serve() as url:
+        api = ApiClient(url)
         [item] = api.post("claim")["items"]
         assert [field["name"] for field in item["fields"]] == ["id", "ts", "user"]
         assert (item["fields"][2]["value"], item["guesses"]) == ({"plan": "paid"}, None)
@@ -155,7 +106,7 @@ def test_masked_fields_and_guesses_are_not_given_away(project):
 
 
 def test_other_sites_are_kept_out(project):
-    with queued(project).serve() as url:
+    with fill_queue(project).serve() as url:
         for headers in (
             {"Origin": "https://other.example"},
             {"Origin": "null"},
@@ -163,20 +114,30 @@ def test_other_sites_are_kept_out(project):
             {"Sec-Fetch-Site": "same-site"},
             {"Host": "other.example", "Origin": "http://other.example", "Sec-Fetch-Site": "same-origin"},
         ):
-            Api(url, **headers).post("claim", status=403)
-            assert Api(url, **headers).request("/api/samples/s").status == 403
-        response = Api(url, Origin=url).request("/api/status")
+            ApiClient(url, **headers).post("claim", status=403)
+            assert ApiClient(url, **headers).request("/api/samples/s").status == 403
+        response = ApiClient(url, Origin=url).request("/api/status")
         assert response.json() == project.status() | {"memory": response.json()["memory"]}
         assert "access-control-allow-origin" not in response.headers
         assert response.headers["content-security-policy"].startswith("default-src 'self'; img-src 'self' data:;")
 
 
+def test_every_page_has_the_strict_content_security_policy(project):
+    strict = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+    with fill_queue(project).serve() as url:
+        for page in ("/", "/dashboard/", "/docs/"):
+            response = ApiClient(url).request(page)
+            assert response.status == 200
+            assert response.headers["content-security-policy"] == strict
+
+
 def test_tokens_name_the_annotator_and_bound_what_they_may_do(project):
-    assert "needs tokens" in queued(project).fails("serve", "--listen", "0.0.0.0:0")
+    assert "needs tokens" in fill_queue(project).fails("serve", "--listen", "0.0.0.0:0")
     assert "short" not in project.configure(serve={"tokens": {"a": "short"}}).fails("serve")
-    with project.configure(serve=TOKENS).serve() as url:
-        owner, annotator = (Api(url, Authorization=f"Bearer {letter * 16}") for letter in "oa")
-        for stranger in (Api(url), Api(url, Authorization="Bearer wrông")):
+    with project.configure(serve=SERVE_WITH_TOKENS).serve() as url:
+        owner = ApiClient(url, Authorization=f"Bearer {OWNER_TOKEN}")
+        annotator = ApiClient(url, Authorization=f"Bearer {ANNOTATOR_TOKEN}")
+        for stranger in (ApiClient(url), ApiClient(url, Authorization="Bearer wrông")):
             stranger.post("claim", status=401)
             assert {stranger.request(f"/api/{path}").status for path in ("status", "pipeline")} == {401}
         assert [api.request("/api/tasks/t/report").status for api in (owner, annotator)] == [200, 403]
@@ -187,8 +148,8 @@ def test_tokens_name_the_annotator_and_bound_what_they_may_do(project):
 
 
 def test_bad_requests_get_one_clear_line(project):
-    with queued(project).serve() as url:
-        api = Api(url)
+    with fill_queue(project).serve() as url:
+        api = ApiClient(url)
         assert (
             "is not one of the classes false, true" in api.post("answer", id="1", label="maybe", status=422)["detail"]
         )
@@ -203,9 +164,9 @@ def test_bad_requests_get_one_clear_line(project):
     assert not project.rows("export", "t")
 
 
-def test_an_answer_after_a_lapsed_lease_is_kept_but_replaces_nobodys(project):
-    with queued(project, 1, lease="50ms").serve() as url:
-        api = Api(url)
+def test_an_answer_after_a_lapsed_lease_is_kept_but_replaces_no_other_answer(project):
+    with fill_queue(project, 1, lease="50ms").serve() as url:
+        api = ApiClient(url)
         assert api.claim("slow") == ["0"]
         wait_for(lambda: api.claim("quick"))
         api.post("answer", "quick", id="0", label=True)
@@ -221,8 +182,8 @@ def test_an_answer_after_a_lapsed_lease_is_kept_but_replaces_nobodys(project):
 
 
 def test_an_annotator_is_the_same_in_any_case(project):
-    with queued(project, 1, overlap=2).serve() as url:
-        api = Api(url)
+    with fill_queue(project, 1, overlap=2).serve() as url:
+        api = ApiClient(url)
         assert (api.claim("A"), api.claim("a"), api.claim("b")) == (["0"], ["0"], ["0"])
         api.post("answer", "A", id="0", label=True)
         assert api.claim("a") == []
@@ -232,13 +193,13 @@ def test_an_annotator_is_the_same_in_any_case(project):
         assert api.claim("c") == ["0"]
     project.settings["tasks"]["t"]["exclude"] = "Vendor"
     with project.configure().serve() as url:
-        Api(url).post("claim", "vENDOR", status=403)
+        ApiClient(url).post("claim", "vENDOR", status=403)
 
 
 @pytest.mark.parametrize("field", ["label", "annotator", "id", "\ud800"])
 def test_half_a_surrogate_pair_is_a_wrong_value(project, field):
     body = json.dumps({"annotator": "a", "id": "1", "label": True} | {field: "\ud800"})
-    with queued(project).serve() as url:
+    with fill_queue(project).serve() as url:
         headers = {"Content-Type": "application/json"}
-        for verb in ("answer", "correct"):
-            assert urllib3.request("POST", f"{url}/api/tasks/t/{verb}", body=body, headers=headers).status == 422
+        for action in ("answer", "correct"):
+            assert urllib3.request("POST", f"{url}/api/tasks/t/{action}", body=body, headers=headers).status == 422

@@ -1,1 +1,1 @@
-"""`serve`: the HTTP API, and the pages that use it."""
+"""The `serve` command: the HTTP API, and the pages in static/ that use it."""

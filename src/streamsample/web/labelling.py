@@ -1,239 +1,200 @@
-"""The routes that annotators use."""
+"""The routes that annotators use. Each route's docstring is its description in the API reference."""
 
-import re
-from typing import Annotated, Any, Literal
+from typing import Literal
 
 from fastapi import APIRouter, HTTPException
 from msgspec import to_builtins
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 
+from streamsample.config.pipeline import Config
+from streamsample.config.tasks import Task
 from streamsample.core import times
-from streamsample.core.batch import MAX_ID_LENGTH
 from streamsample.core.labels import LabelReader
-from streamsample.core.rows import Vote
+from streamsample.core.rows import QueueRow, Vote
 from streamsample.core.values import Label, shown
 from streamsample.errors import RecordError
 from streamsample.labelling.cards import guesses, shown_fields
 from streamsample.labelling.names import is_among
 from streamsample.labelling.votes import cast_by, standing
 from streamsample.services.status import queue_status
-from streamsample.web.access import Visiting, Visitor
+from streamsample.web.access import CurrentUser, User
+from streamsample.web.errors import possible_errors
+from streamsample.web.schemas.labelling import (
+    AnnotatorRequest,
+    AnswerRequest,
+    ClaimedItems,
+    ClaimRequest,
+    Item,
+    ItemRequest,
+    LabelRequest,
+    Pipeline,
+    QueueSummary,
+    RecalledVote,
+    Receipt,
+    ShownField,
+    SkipRequest,
+    TaskSummary,
+)
 from streamsample.web.state import AppState, InjectedState
 
-router = APIRouter(prefix="/api", tags=["Labelling"])
+router = APIRouter(prefix="/api", tags=["Labelling"], responses=possible_errors(401, 403))
 Action = Literal["answer", "correct", "skip", "undo"]
-_SET_ASIDE = "True if `overlap` others had answered first, and their label stands though yours differs."
-
-
-class Annotator(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-    annotator: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)] | None = Field(
-        None, description="Required where there are no tokens. With a token, its name is the annotator."
-    )
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _is_unicode(cls, value: object) -> object:
-        """Refuses half a surrogate pair, which JSON can spell and UTF-8 cannot."""
-        if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
-            raise ValueError("is not valid Unicode")
-        return value
-
-
-class Claim(Annotator):
-    count: int = Field(1, ge=1, le=100, description="How many items to hold at once.")
-    guess: bool = Field(False, description="Also give the models' guesses, which sway people.")
-
-
-class AboutItem(Annotator):
-    id: str = Field(min_length=1, max_length=MAX_ID_LENGTH)
-
-
-class Labelled(AboutItem):
-    label: Label = Field(description="One of the task's classes, or a number.")
-
-
-class Skip(AboutItem):
-    replace: bool = Field(True, description="If false, a different earlier answer or skip of yours gives status 409.")
-
-
-class Answer(Skip, Labelled):
-    pass
-
-
-class Guess(BaseModel):
-    by: str = Field(description='"production", or the version of the online model.')
-    label: Label
-    confidence: float | None
-
-
-class ShownField(BaseModel):
-    name: str
-    value: Any
-    is_image: bool = Field(description="Whether the value is an image's URL, or a list of them.")
-
-
-class Item(BaseModel):
-    id: str
-    time: str
-    fields: list[ShownField]
-    guesses: list[Guess] | None
-
-
-class Claimed(BaseModel):
-    items: list[Item]
-    why_empty: str | None
-    lease_seconds: float
-    open: int = Field(description="Items that still need an answer.")
-    done: int = Field(description="Items that people have answered or skipped.")
-
-
-class Receipt(BaseModel):
-    recorded: bool = Field(description="False if the annotator had already said so.")
-    set_aside: bool = Field(description=_SET_ASIDE)
-
-
-class Recalled(BaseModel):
-    action: str | None = Field(description='"answer", "correct" or "skip"; null if you gave none, or undid it.')
-    label: Label | None
-    set_aside: bool = Field(description=_SET_ASIDE)
+_POST_ERRORS = possible_errors(400, 404, 413, 422, 503)
+_POST_ERRORS_WITH_CONFLICT = _POST_ERRORS | possible_errors(409)
 
 
 @router.get("/pipeline")
-async def pipeline(app_state: InjectedState, visitor: Visiting) -> dict[str, Any]:
-    """The tasks and samples, and who the token says that you are."""
+async def pipeline(app_state: InjectedState, user: CurrentUser) -> Pipeline:
+    """Returns the pipeline's tasks and samples, and who your token says that you are."""
     config = app_state.config
-    tasks = [
-        {
-            "name": name,
-            "classes": task.classes,
-            "has_feedback": bool(task.feedback),
-            "queue": task.queue and task.queue.model_dump(include={"instructions", "overlap", "goal"}),
-        }
-        for name, task in config.tasks.items()
-    ]
-    found = {"name": config.name, "annotator": visitor.name, "may_read": visitor.may_read, "tasks": tasks}
-    return found | {"samples": list(config.samples), "has_times": not config.events.is_row_ordered()}
+    return Pipeline(
+        name=config.name,
+        annotator=user.name,
+        may_read=user.may_read,
+        tasks=[_task_summary(name, task) for name, task in config.tasks.items()],
+        samples=list(config.samples),
+        has_times=not config.events.is_row_ordered(),
+    )
 
 
-@router.post("/tasks/{task}/claim")
-def claim(task: str, body: Claim, app_state: InjectedState, visitor: Visiting) -> Claimed:
-    """The items that you hold, topped up to `count`. Each claim renews your lease on them."""
-    config, queue_manager = app_state.config, app_state.annotation_writer(task).queue_manager
-    if is_among(annotator := _name(body, visitor), config.tasks[task].exclude):
-        raise HTTPException(403, f"{annotator} is excluded from this task")
-    held = queue_manager.queue.claim(annotator, body.count)
-    items = [
-        Item(
-            id=item.id,
-            time=item.time,
-            fields=[
-                ShownField(name=name, value=value, is_image=name in queue_manager.settings.images)
-                for name, value in shown_fields(config, item).items()
-            ],
-            guesses=to_builtins(guesses(config, item)) if body.guess else None,
-        )
-        for item in held.items
-    ]
-    why_empty, lease = None if items else _why_empty(app_state, task), queue_manager.settings.lease / times.SECOND
-    return Claimed(items=items, why_empty=why_empty, lease_seconds=lease, open=held.open, done=held.done)
-
-
-@router.post("/tasks/{task}/answer")
-def answer(task: str, body: Answer, app_state: InjectedState, visitor: Visiting) -> Receipt:
-    """Label an item. The answer is in the journal before this returns. Sending it twice does no harm."""
-    return _vote(app_state, task, body, visitor, "answer", _label(app_state, task, body), body.replace)
-
-
-@router.post("/tasks/{task}/skip")
-def skip(task: str, body: Skip, app_state: InjectedState, visitor: Visiting) -> Receipt:
-    """Say that you cannot tell. It uses up your place on the item, and widens the report's intervals."""
-    return _vote(app_state, task, body, visitor, "skip", may_replace=body.replace)
-
-
-@router.post("/tasks/{task}/undo")
-def undo(task: str, body: AboutItem, app_state: InjectedState, visitor: Visiting) -> Receipt:
-    """Take back your answer or skip. If that opens the item again, your next claim gives it first."""
-    return _vote(app_state, task, body, visitor, "undo")
-
-
-@router.post("/tasks/{task}/correct")
-def correct(task: str, body: Labelled, app_state: InjectedState, visitor: Visiting) -> Receipt:
-    """Replace your own answer or, if none of yours counts on the item, overrule everyone else's."""
+@router.post("/tasks/{task}/claim", responses=_POST_ERRORS)
+def claim(task: str, body: ClaimRequest, app_state: InjectedState, user: CurrentUser) -> ClaimedItems:
+    """Returns the items that you hold, topped up to `count`, and renews your lease on them."""
+    config = app_state.config
     queue_manager = app_state.annotation_writer(task).queue_manager
-    annotator = _name(body, visitor)
-    earlier = queue_manager.queue.answers([body.id]).get(body.id)
-    if not earlier or not standing(earlier.votes):
+    annotator = _annotator(body, user)
+    if is_among(annotator, config.tasks[task].exclude):
+        raise HTTPException(403, f"{annotator} is excluded from this task")
+    claimed = queue_manager.queue.claim(annotator, body.count)
+    items = [_item_to_show(config, row, queue_manager.settings.images, body.guess) for row in claimed.items]
+    return ClaimedItems(
+        items=items,
+        why_empty=None if items else _why_nothing_to_claim(app_state, task),
+        lease_seconds=queue_manager.settings.lease / times.SECOND,
+        open=claimed.open,
+        done=claimed.done,
+    )
+
+
+@router.post("/tasks/{task}/answer", responses=_POST_ERRORS_WITH_CONFLICT)
+def answer(task: str, body: AnswerRequest, app_state: InjectedState, user: CurrentUser) -> Receipt:
+    """Labels an item. The answer is in the journal before this returns, and sending it twice does no harm."""
+    label = _valid_label(app_state, task, body)
+    return _record_vote(app_state, task, body, user, "answer", label, may_replace=body.replace)
+
+
+@router.post("/tasks/{task}/skip", responses=_POST_ERRORS_WITH_CONFLICT)
+def skip(task: str, body: SkipRequest, app_state: InjectedState, user: CurrentUser) -> Receipt:
+    """Records that you cannot tell. A skip counts towards the item's `overlap`, and widens the report's intervals."""
+    return _record_vote(app_state, task, body, user, "skip", may_replace=body.replace)
+
+
+@router.post("/tasks/{task}/undo", responses=_POST_ERRORS)
+def undo(task: str, body: ItemRequest, app_state: InjectedState, user: CurrentUser) -> Receipt:
+    """Takes back your answer or skip. If that opens the item again, your next claim returns it first."""
+    return _record_vote(app_state, task, body, user, "undo")
+
+
+@router.post("/tasks/{task}/correct", responses=_POST_ERRORS_WITH_CONFLICT)
+def correct(task: str, body: LabelRequest, app_state: InjectedState, user: CurrentUser) -> Receipt:
+    """Replaces your own answer or, if none of yours counts on the item, overrules everyone else's."""
+    queue_manager = app_state.annotation_writer(task).queue_manager
+    annotator = _annotator(body, user)
+    item_votes = queue_manager.queue.answers([body.id]).get(body.id)
+    if not item_votes or not standing(item_votes.votes):
         raise HTTPException(409, f"{shown(body.id)} has no answer to correct, or has expired")
-    vote = cast_by(annotator, standing(earlier.votes))
-    has_answered = vote is not None and vote.action != "correct"
-    if not has_answered and not visitor.may_read:
+
+    earlier_vote = cast_by(annotator, standing(item_votes.votes))
+    has_answered = earlier_vote is not None and earlier_vote.action != "correct"
+    if not has_answered and not user.may_read:
         raise HTTPException(403, "this token can correct only its own answers")
-    has_place = has_answered and earlier.has_place_for(annotator, queue_manager.settings.overlap)
-    action: Action = "correct" if visitor.may_read and not has_place else "answer"
-    return _vote(app_state, task, body, visitor, action, _label(app_state, task, body))
+
+    # An "answer" replaces the annotator's own vote. A "correct" overrules the others, which needs a full token.
+    is_within_overlap = has_answered and item_votes.has_place_for(annotator, queue_manager.settings.overlap)
+    action: Action = "correct" if user.may_read and not is_within_overlap else "answer"
+    return _record_vote(app_state, task, body, user, action, _valid_label(app_state, task, body))
 
 
-@router.post("/tasks/{task}/recall")
-def recall(task: str, body: AboutItem, app_state: InjectedState, visitor: Visiting) -> Recalled:
-    """Your answer or skip on an item, as the journal has it. It tells what became of a request that got no reply."""
-    annotator = _name(body, visitor)
-    known = app_state.annotation_writer(task).recall(body.id)
-    if known is None:
+@router.post("/tasks/{task}/recall", responses=_POST_ERRORS)
+def recall(task: str, body: ItemRequest, app_state: InjectedState, user: CurrentUser) -> RecalledVote:
+    """Returns your answer or skip on an item, from the journal. Use it after a request that got no reply."""
+    annotator = _annotator(body, user)
+    item_votes = app_state.annotation_writer(task).recall(body.id)
+    if item_votes is None:
         raise _not_in_queue(body.id)
-    vote = known.last_word(annotator)
-    prevailing = known.prevailing_over(annotator, app_state.config.tasks[task].exclude)
+    vote = item_votes.last_word(annotator)
     if vote is None:
-        return Recalled(action=None, label=None, set_aside=False)
-    return Recalled(action=vote.action, label=vote.label, set_aside=prevailing is not None)
+        return RecalledVote(action=None, label=None, set_aside=False)
+    prevailing_vote = item_votes.prevailing_over(annotator, app_state.config.tasks[task].exclude)
+    return RecalledVote(action=vote.action, label=vote.label, set_aside=prevailing_vote is not None)
 
 
-@router.post("/tasks/{task}/release", status_code=204)
-def release(task: str, body: Annotator, app_state: InjectedState, visitor: Visiting) -> None:
-    """Give back the items that you hold, without waiting for the lease to end."""
-    app_state.annotation_writer(task).queue_manager.queue.release(_name(body, visitor))
+@router.post("/tasks/{task}/release", status_code=204, responses=_POST_ERRORS)
+def release(task: str, body: AnnotatorRequest, app_state: InjectedState, user: CurrentUser) -> None:
+    """Gives back the items that you hold, without waiting for your lease to end."""
+    app_state.annotation_writer(task).queue_manager.queue.release(_annotator(body, user))
 
 
-def _name(body: Annotator, visitor: Visitor) -> str:
-    if name := visitor.name or body.annotator:
-        return name
-    raise HTTPException(422, "annotator is required")
+def _task_summary(name: str, task: Task) -> TaskSummary:
+    queue = None
+    if task.queue:
+        queue = QueueSummary(goal=task.queue.goal, overlap=task.queue.overlap, instructions=task.queue.instructions)
+    return TaskSummary(name=name, classes=task.classes, has_feedback=bool(task.feedback), queue=queue)
 
 
-def _label(app_state: AppState, task: str, body: Labelled) -> Label:
-    try:
-        return LabelReader(app_state.config.task(task).classes)(body.label)
-    except RecordError as error:
-        raise HTTPException(422, f"label = {shown(body.label)} {error}") from None
+def _item_to_show(config: Config, row: QueueRow, image_fields: list[str], with_guesses: bool) -> Item:
+    fields = [
+        ShownField(name=name, value=value, is_image=name in image_fields)
+        for name, value in shown_fields(config, row).items()
+    ]
+    model_guesses = to_builtins(guesses(config, row)) if with_guesses else None
+    return Item(id=row.id, time=row.time, fields=fields, guesses=model_guesses)
 
 
-def _vote(
-    app_state: AppState,
-    task: str,
-    body: AboutItem,
-    by: Visitor,
-    action: Action,
-    label: Label | None = None,
-    may_replace: bool = True,
-) -> Receipt:
-    vote = Vote(action, label, _name(body, by), "api", times.iso(app_state.clock()))
-    status, prevailing = app_state.annotation_writer(task).record_one((body.id, vote), may_replace)
-    if status == "no_such_item":
-        raise _not_in_queue(body.id)
-    if status == "would_replace" and prevailing:
-        deed = "skipped" if prevailing.label is None else f"answered {shown(prevailing.label)} for"
-        raise HTTPException(409, f"you have already {deed} {shown(body.id)}")
-    return Receipt(recorded=status == "recorded", set_aside=prevailing is not None)
-
-
-def _not_in_queue(item_id: str) -> HTTPException:
-    detail = f"{shown(item_id)} is not in the queue; if it has expired, `streamsample label` takes it"
-    return HTTPException(404, detail)
-
-
-def _why_empty(app_state: AppState, task: str) -> str:
+def _why_nothing_to_claim(app_state: AppState, task: str) -> str:
     queue = queue_status(app_state.config, app_state.store, task)
     if not queue["open"]:
         return str(queue["why_empty"])
     reasons = {"leased to others": queue["leased"], "waiting for other annotators": queue["open"] - queue["leased"]}
     return "the open items are " + " or ".join(f"{reason} ({count:,})" for reason, count in reasons.items() if count)
+
+
+def _annotator(body: AnnotatorRequest, user: User) -> str:
+    """Returns the token's name or, on a server without tokens, the name in the request."""
+    name = user.name or body.annotator
+    if not name:
+        raise HTTPException(422, "annotator is required")
+    return name
+
+
+def _valid_label(app_state: AppState, task: str, body: LabelRequest) -> Label:
+    """Returns the request's label as the task spells it, so "yes" may become True."""
+    read_label = LabelReader(app_state.config.task(task).classes)
+    try:
+        return read_label(body.label)
+    except RecordError as error:
+        raise HTTPException(422, f"label = {shown(body.label)} {error}") from None
+
+
+def _record_vote(
+    app_state: AppState,
+    task: str,
+    body: ItemRequest,
+    user: User,
+    action: Action,
+    label: Label | None = None,
+    may_replace: bool = True,
+) -> Receipt:
+    """Writes a vote to the journal. Without `may_replace`, a different earlier vote of the annotator is an error."""
+    vote = Vote(action, label, _annotator(body, user), "api", times.iso(app_state.clock()))
+    status, prevailing_vote = app_state.annotation_writer(task).record_one((body.id, vote), may_replace)
+    if status == "no_such_item":
+        raise _not_in_queue(body.id)
+    if status == "would_replace" and prevailing_vote:
+        earlier_action = "skipped" if prevailing_vote.label is None else f"answered {shown(prevailing_vote.label)} for"
+        raise HTTPException(409, f"you have already {earlier_action} {shown(body.id)}")
+    return Receipt(recorded=status == "recorded", set_aside=prevailing_vote is not None)
+
+
+def _not_in_queue(item_id: str) -> HTTPException:
+    detail = f"{shown(item_id)} is not in the queue; if it has expired, `streamsample label` takes it"
+    return HTTPException(404, detail)

@@ -1,4 +1,4 @@
-"""Puts the routes and pages together, and listens."""
+"""Builds the web application from its routes and pages, and runs it."""
 
 import logging
 import socket
@@ -7,81 +7,85 @@ from importlib.metadata import version
 from pathlib import Path
 
 import uvicorn
-from fastapi import FastAPI, Request
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from streamsample.config.base import SettingError
 from streamsample.config.pipeline import Config
 from streamsample.config.servers import Address
 from streamsample.core.times import Clock
-from streamsample.errors import ConfigError, InputError, NoSuchError, StreamsampleError
+from streamsample.errors import ConfigError
 from streamsample.services import lifecycle
 from streamsample.services.session import open_session
-from streamsample.store.connection import CLIENT_ERRORS, redis_errors
-from streamsample.web import labelling, reading
-from streamsample.web.access import Guard, is_loopback
+from streamsample.web import labelling, reporting
+from streamsample.web.errors import add_error_handlers
+from streamsample.web.security import SecurityMiddleware, is_loopback
 from streamsample.web.state import AppState
 
 log = logging.getLogger(__name__)
 
+_API_DESCRIPTION = """\
+Label the items of a queue, and read a pipeline's status, samples and reports. Times are ISO 8601, in UTC.
+
+If the server has tokens, send one as `Authorization: Bearer TOKEN`. An error is `{"detail": "one line"}`.
+"""
+_API_TAGS = [
+    {"name": "Labelling", "description": "Open to every token."},
+    {"name": "Reporting", "description": "Closed to annotators' tokens."},
+]
+
 
 def serve(config: Config, address: Address, stop: threading.Event, clock: Clock) -> None:
+    """Serves the API and the pages until `stop` is set."""
     with (
         _listen(config, address) as listener,
-        open_session(config, clock) as first,
-        open_session(config, clock) as second,
+        open_session(config, clock) as labelling_session,
+        open_session(config, clock) as reporting_session,
     ):
-        lifecycle.verify(first)
-        app_state = AppState(first, second)
-        options = uvicorn.Config(application(app_state), log_config=None, access_log=False, timeout_graceful_shutdown=5)
+        lifecycle.verify(labelling_session)
+        app_state = AppState(labelling_session, reporting_session)
+        options = uvicorn.Config(create_app(app_state), log_config=None, access_log=False, timeout_graceful_shutdown=5)
         server = uvicorn.Server(options)
-        thread = threading.Thread(target=server.run, args=[[listener]])  # off the main thread, it leaves signals to us
-        thread.start()
+        # Off the main thread, uvicorn installs no signal handlers, so the command's own stay in place.
+        server_thread = threading.Thread(target=server.run, args=[[listener]])
+        server_thread.start()
         host = f"[{address.host}]" if ":" in address.host else address.host
         log.info("serving at http://%s:%d/", host, listener.getsockname()[1])
         try:
             app_state.keep_up(stop)
         finally:
             server.should_exit = True
-            thread.join()
+            server_thread.join()
 
 
-def application(app_state: AppState) -> FastAPI:
-    # FastAPI's own documentation pages load their scripts from the internet; static/docs/ stands in for them.
-    app = FastAPI(title="streamsample", version=version("streamsample"), docs_url=None, redoc_url=None)
+def create_app(app_state: AppState) -> FastAPI:
+    app = FastAPI(
+        title="streamsample",
+        version=version("streamsample"),
+        description=_API_DESCRIPTION,
+        openapi_tags=_API_TAGS,
+        # FastAPI's own reference pages load from the internet and have an inline script. static/docs/ does neither.
+        docs_url=None,
+        redoc_url=None,
+    )
     app.state.app_state = app_state
-    app.add_middleware(Guard, config=app_state.config)
+    app.add_middleware(SecurityMiddleware, config=app_state.config)
+    add_error_handlers(app)
     app.include_router(labelling.router)
-    app.include_router(reading.router)
+    app.include_router(reporting.router)
+    app.mount("/docs/swagger-ui", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
-    for kind in (StreamsampleError, OSError, *CLIENT_ERRORS):
-        app.add_exception_handler(kind, _as_one_line)
-    app.add_exception_handler(RequestValidationError, _as_one_line)
     return app
 
 
-async def _as_one_line(_: Request, raised: Exception) -> JSONResponse:
-    try:
-        with redis_errors():
-            raise raised
-    except RequestValidationError as error:
-        first = error.errors()[0]
-        code, detail = 422, f"{first['loc'][:2][-1]}: {first['msg']}"
-    except (StreamsampleError, OSError) as error:
-        is_wrong = isinstance(error, SettingError | InputError)
-        code, detail = 404 if isinstance(error, NoSuchError) else 422 if is_wrong else 503, str(error)
-    return JSONResponse({"detail": detail.encode(errors="replace").decode()}, code)
-
-
 def _listen(config: Config, address: Address) -> socket.socket:
+    """Opens the listening socket. Without tokens, only a loopback address is allowed."""
     if not is_loopback(address.host) and not config.serve.secrets():
         raise ConfigError(
             f"others could reach {address.host}, so it needs tokens: one STREAMSAMPLE_SERVE__TOKENS__NAME a person"
         )
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
-        listener = socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET)
+        listener = socket.create_server(address, family=family)
     except OSError as error:
         raise ConfigError(f"cannot listen on {address.host}:{address.port}: {error.strerror}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -1,22 +1,22 @@
 // Traffic, lag and the queue's depth over time.
 
-import { empty, withCode } from "../shared/dom.js";
+import { emptyState, withCode } from "../shared/dom.js";
 import { HOUR, MINUTE, count, epoch, period, utc } from "../shared/format.js";
-import { bars, line, runs } from "./marks.js";
+import { bars, line, splitAtGaps } from "./marks.js";
 import { plot } from "./plot.js";
-import { clock, counts } from "./scales.js";
+import { countScale, timeScale } from "./scales.js";
 
 export function drawTraffic({ traffic, step_seconds: step }, { has_times }) {
   if (!has_times)
-    return empty("The events have no times", withCode("Set `events.time` to see traffic and quality over time."));
+    return emptyState("The events have no times", withCode("Set `events.time` to see traffic and quality over time."));
   if (!traffic.length)
-    return empty("No event has been read", withCode("Start `streamsample run`, and traffic will appear here."));
+    return emptyState("No event has been read", withCode("Start `streamsample run`, and traffic will appear here."));
   const boxes = traffic.map(({ start, events }) => [epoch(start), epoch(start) + step, 0, events]);
   return plot({
     title: "Events",
-    unit: `per ${step === HOUR ? "hour" : "day"} of their own time, UTC`,
-    x: clock(boxes[0][0], boxes.at(-1)[1]),
-    y: counts(traffic.map(({ events }) => events)),
+    unit: `per ${step === HOUR ? "hour" : "day"} of event time, UTC`,
+    x: timeScale(boxes[0][0], boxes.at(-1)[1]),
+    y: countScale(traffic.map(({ events }) => events)),
     marks: [bars(boxes)],
     stops: traffic.map(({ start, events }) => ({
       x: epoch(start) + step / 2,
@@ -27,20 +27,20 @@ export function drawTraffic({ traffic, step_seconds: step }, { has_times }) {
   });
 }
 
-export const drawLag = ({ readings }) => readingsPlot("Lag", "records not yet read", readings, ({ lag }) => lag);
+export const drawLag = ({ readings }) => gaugePlot("Lag", "records not yet read", readings, ({ lag }) => lag);
 
 export const drawDepth = ({ readings }, { name }) =>
-  readingsPlot(
+  gaugePlot(
     "Queue depth",
     "open items",
     readings.filter(({ open }) => name in open),
     ({ open }) => ({ Open: open[name] }),
   );
 
-/** Plots the sum of `parts(reading)`, and lists the parts in the read-out. */
-function readingsPlot(title, unit, readings, parts) {
+/** Plots a gauge's readings. The line is the sum of `parts(reading)`, and the tooltip lists the parts by name. */
+function gaugePlot(title, unit, readings, parts) {
   if (!readings.length)
-    return empty(`${title} has no readings yet`, "One is taken each minute; the first will come shortly.");
+    return emptyState(`${title} has no readings yet`, "One is taken each minute; the first will come shortly.");
   const stops = readings.map((reading) => ({
     x: epoch(reading.time),
     y: Object.values(parts(reading)).reduce((sum, part) => sum + part, 0),
@@ -51,9 +51,9 @@ function readingsPlot(title, unit, readings, parts) {
   return plot({
     title,
     unit: `${unit}, by the wall clock, UTC`,
-    x: clock(Math.min(stops[0].x, end - 15 * MINUTE), end + MINUTE / 2),
-    y: counts(stops.map(({ y }) => y)),
-    marks: runs(
+    x: timeScale(Math.min(stops[0].x, end - 15 * MINUTE), end + MINUTE / 2),
+    y: countScale(stops.map(({ y }) => y)),
+    marks: splitAtGaps(
       stops.map(({ x, y }) => [x, y]),
       5 * MINUTE,
     ).map((run) => line(run)),

@@ -1,14 +1,14 @@
-// The dashboard: which sections a pipeline and task get, and what feeds them.
+// The dashboard: decides which sections a pipeline and task get, and connects each to its route.
 
 import { api, path } from "../shared/api.js";
-import { empty, fill, h, withCode } from "../shared/dom.js";
+import { emptyState, fill, h, withCode } from "../shared/dom.js";
 import { openPage, pageUrl } from "../shared/header.js";
 import { drawDepth, drawLag, drawTraffic } from "./activity.js";
+import { inputControl, selectControl, urlParam } from "./controls.js";
 import { drawCurves } from "./curves.js";
 import { drawDelays } from "./delays.js";
-import { Feed, card, columns, section } from "./panels.js";
+import { Poller, card, columns, section } from "./panels.js";
 import { drawGroups, drawQuality } from "./quality.js";
-import { asked, choice, field } from "./question.js";
 import { drawAnnotators, drawQueue, drawSpending } from "./queue.js";
 import { samplesSection } from "./samples.js";
 import { drawSources, drawStatus } from "./status.js";
@@ -26,41 +26,43 @@ const hasLabels = (task) => task?.queue || task?.has_feedback;
 const { pipeline, task } = await openPage("Dashboard", hasLabels);
 
 function loadReport(query) {
-  const dates = pipeline.has_times && { since: asked("since"), until: asked("until") };
+  const dates = pipeline.has_times && { since: urlParam("since"), until: urlParam("until") };
   return api(path`api/tasks/${task.name}/report`, { query: { ...dates, ...query } });
 }
 
-const status = new Feed(() => api("api/status"));
-const activity = new Feed(() => api("api/activity"));
-const spending = new Feed(() => api(path`api/tasks/${task.name}/spending`));
-const report = new Feed(() => loadReport({ every: asked("every"), precision: asked("precision") / 100 }));
-const groups = new Feed(() => (asked("by") ? loadReport({ by: asked("by") }) : null)); // apart, as a name may be wrong
+const status = new Poller(() => api("api/status"));
+const activity = new Poller(() => api("api/activity"));
+const spending = new Poller(() => api(path`api/tasks/${task.name}/spending`));
+const report = new Poller(() => loadReport({ every: urlParam("every"), precision: urlParam("precision") / 100 }));
+// The groups are fetched apart from the report, so that a mistyped field fails only their panel.
+const groups = new Poller(() => (urlParam("by") ? loadReport({ by: urlParam("by") }) : null));
 
-const panel = (feed, draw, about) => feed.panel((data) => draw(data, about)).element;
+/** Returns an element that shows `draw(data, context)` for the poller's latest data. */
+const panel = (poller, draw, context) => poller.panel((data) => draw(data, context)).element;
 
 function qualitySection() {
   if (!hasLabels(task)) {
-    const why = task ? `The task "${task.name}" gets no labels` : "This pipeline has no task";
+    const title = task ? `The task "${task.name}" gets no labels` : "This pipeline has no task";
     const remedy = "To judge production, give a task `feedback` or a `queue` in the config.";
-    return section("Production's quality", null, card(empty(why, withCode(remedy))));
+    return section("Production's quality", null, card(emptyState(title, withCode(remedy))));
   }
-  const reload = () => [report, groups].forEach((feed) => feed.reload());
+  const reload = () => [report, groups].forEach((poller) => poller.reload());
   const date = { type: "date", min: "1900-01-01", title: "Midnight, UTC" };
   const controls = pipeline.has_times && [
-    field("Since", "since", reload, date),
-    field("Before", "until", reload, date),
-    choice("Period", "every", () => report.reload(), PERIODS),
+    inputControl("Since", "since", reload, date),
+    inputControl("Before", "until", reload, date),
+    selectControl("Period", "every", () => report.reload(), PERIODS),
   ];
   return section("Production's quality", controls, panel(report, drawQuality));
 }
 
 function groupsSection() {
-  const box = field("Field", "by", () => groups.reload(), {
+  const fieldInput = inputControl("Field", "by", () => groups.reload(), {
     type: "search",
     placeholder: "name, then Enter",
     maxlength: 1000,
   });
-  return section("Quality by field", box, panel(groups, drawGroups));
+  return section("Quality by field", fieldInput, panel(groups, drawGroups));
 }
 
 function curvesSection() {
@@ -68,7 +70,7 @@ function curvesSection() {
   const curves = report.panel((data) => drawCurves(data, () => curves.redraw()));
   return section(
     "Thresholds",
-    field("Wanted precision, %", "precision", () => report.reload(), range),
+    inputControl("Wanted precision, %", "precision", () => report.reload(), range),
     curves.element,
   );
 }
@@ -103,9 +105,9 @@ const sections = () => [
   samplesSection(pipeline),
 ];
 
-function refusal() {
+function drawNoAccess() {
   const link = h("a", { href: pageUrl("Labelling", task) }, "Go to labelling");
-  return card(empty("Your token is for labelling only", link, ", or sign out and use one that may read."));
+  return card(emptyState("Your token is for labelling only", link, ", or sign out and use one that may read."));
 }
 
-fill(document.querySelector("main"), pipeline.may_read ? sections() : refusal());
+fill(document.querySelector("main"), pipeline.may_read ? sections() : drawNoAccess());

@@ -1,64 +1,73 @@
-// What a plot draws. A mark is a function of the two maps from values to pixels.
+// The marks that a plot draws. A mark is a function that returns SVG, given `toX` and `toY`, which map values to
+// pixels. They clamp to the plot, so an infinite value stands for its edge.
 
 import { svg } from "../shared/dom.js";
 
-const trace = (points, X, Y) => `M${points.map(([x, y]) => `${X(x).toFixed(1)},${Y(y).toFixed(1)}`).join("L")}`;
+const MAX_BAR_WIDTH = 48;
+const RULE_LABEL_WIDTH = 90;
 
-/** Points are [x, y]. A single one is drawn as a dot. */
-export const line =
-  (points, kind = "line") =>
-  (X, Y) =>
-    points.length === 1 ? dots(points)(X, Y) : points.length > 1 && svg(`path.${kind}`, { d: trace(points, X, Y) });
+const pathThrough = (points, toX, toY) =>
+  `M${points.map(([x, y]) => `${toX(x).toFixed(1)},${toY(y).toFixed(1)}`).join("L")}`;
 
-export const dots =
-  (points, kind = "dot", r = 2.5) =>
-  (X, Y) =>
-    points.map(([x, y]) => svg(`circle.${kind}`, { cx: X(x), cy: Y(y), r }));
+/** Draws a line through points, each [x, y]. A single point is drawn as a dot. */
+export function line(points, className = "line") {
+  if (points.length < 2) return dots(points);
+  return (toX, toY) => svg(`path.${className}`, { d: pathThrough(points, toX, toY) });
+}
 
-/** Points are [x, low, high]. */
-export const band = (points) => (X, Y) => {
-  const outline = [...points.map(([x, low]) => [x, low]), ...points.map(([x, , high]) => [x, high]).reverse()];
-  return points.length > 0 && svg(points.length > 1 ? "path.band" : "path.whisker", { d: trace(outline, X, Y) });
-};
+/** Draws a dot at each point [x, y]. */
+export function dots(points, className = "dot", radius = 2.5) {
+  return (toX, toY) => points.map(([x, y]) => svg(`circle.${className}`, { cx: toX(x), cy: toY(y), r: radius }));
+}
 
-/** Each is [start, end, bottom, top]. */
-export const bars =
-  (boxes, kind = "bar") =>
-  (X, Y) =>
+/** Draws the area between the bounds of points, each [x, low, high]. A single point is drawn as a whisker. */
+export function band(points) {
+  const lowerEdge = points.map(([x, low]) => [x, low]);
+  const upperEdge = points.map(([x, , high]) => [x, high]);
+  const outline = [...lowerEdge, ...upperEdge.reverse()];
+  const selector = points.length > 1 ? "path.band" : "path.whisker";
+  return (toX, toY) => points.length > 0 && svg(selector, { d: pathThrough(outline, toX, toY) });
+}
+
+/** Draws a bar in the middle of each box [start, end, bottom, top]. */
+export function bars(boxes, className = "bar") {
+  return (toX, toY) =>
     boxes.map(([start, end, bottom, top]) => {
-      const room = X(end) - X(start);
-      const width = Math.min(48, room > 4 ? room * 0.8 : room);
-      return svg(`rect.${kind}`, { x: X(start) + (room - width) / 2, y: Y(top), width, height: Y(bottom) - Y(top) });
+      const boxWidth = toX(end) - toX(start);
+      const width = Math.min(MAX_BAR_WIDTH, boxWidth > 4 ? boxWidth * 0.8 : boxWidth);
+      const x = toX(start) + (boxWidth - width) / 2;
+      return svg(`rect.${className}`, { x, y: toY(top), width, height: toY(bottom) - toY(top) });
     });
+}
 
-export const levelAt = (y) => (X, Y) =>
-  line(
-    [
-      [-Infinity, y],
-      [Infinity, y],
-    ],
-    "rule",
-  )(X, Y);
+/** Draws a dashed line across the plot. */
+export function horizontalRule(y) {
+  const left = [-Infinity, y];
+  const right = [Infinity, y];
+  return line([left, right], "rule");
+}
 
-export const momentAt = (x, name) => (X, Y) => {
-  const side = X(x) - X(-Infinity) > 90 ? { dx: -6, "text-anchor": "end" } : { dx: 6 };
-  return [
-    line(
-      [
-        [x, -Infinity],
-        [x, Infinity],
-      ],
-      "rule",
-    )(X, Y),
-    svg("text", { x: X(x), y: Y(-Infinity) - 7, ...side }, name),
-  ];
-};
+/** Draws a dashed line up the plot, with its label on the left if there is room. */
+export function verticalRule(x, label) {
+  const bottom = [x, -Infinity];
+  const top = [x, Infinity];
+  return (toX, toY) => {
+    const hasRoomOnLeft = toX(x) - toX(-Infinity) > RULE_LABEL_WIDTH;
+    const alignment = hasRoomOnLeft ? { dx: -6, "text-anchor": "end" } : { dx: 6 };
+    return [
+      line([bottom, top], "rule")(toX, toY),
+      svg("text", { x: toX(x), y: toY(-Infinity) - 7, ...alignment }, label),
+    ];
+  };
+}
 
-/** Splits points where they are more than `gap` apart, so that no line is drawn through what is not known. */
-export function runs(points, gap) {
-  const found = [];
-  points.forEach((point, at) =>
-    at && point[0] - points[at - 1][0] <= gap ? found.at(-1).push(point) : found.push([point]),
-  );
-  return found;
+/** Splits points into runs wherever they are more than `maxGap` apart, so that no line crosses missing data. */
+export function splitAtGaps(points, maxGap) {
+  const runs = [];
+  for (const point of points) {
+    const previous = runs.at(-1)?.at(-1);
+    if (previous && point[0] - previous[0] <= maxGap) runs.at(-1).push(point);
+    else runs.push([point]);
+  }
+  return runs;
 }

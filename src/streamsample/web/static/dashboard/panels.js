@@ -1,77 +1,84 @@
-// A feed fetches one thing again and again; a panel draws it. One failing leaves the others as they are.
+// Pollers, which fetch data at intervals, and the panels that draw it. A failure affects only its own panels.
 
 import { toJson } from "../shared/api.js";
-import { fill, h, problem } from "../shared/dom.js";
+import { errorNotice, fill, h } from "../shared/dom.js";
 
 const REFRESH_MS = 30_000;
 
-export class Feed {
+/** Calls `load` at intervals while the tab is visible, and hands the result to its panels. */
+export class Poller {
   #panels = [];
-  #turn = 0;
-  #dueAt = 0;
+  #requestNumber = 0; // the reply to a request with an older number is ignored
+  #nextRefreshTime = 0;
 
   constructor(load) {
     this.load = load;
   }
 
-  /** `draw(data)` gives the panel's content. If `draw` also depends on a control, call the panel's `redraw`. */
+  /** Adds a panel whose content is `draw(data)`. If that also depends on a control, call the panel's `redraw`. */
   panel(draw) {
     const panel = new Panel(draw);
-    if (this.#panels.push(panel) === 1) setInterval(() => this.#keepUp(), 1000);
-    queueMicrotask(() => this.#keepUp());
+    this.#panels.push(panel);
+    if (this.#panels.length === 1) setInterval(() => this.#refreshIfDue(), 1000);
+    queueMicrotask(() => this.#refreshIfDue());
     return panel;
   }
 
-  /** For a new question: what is on screen no longer answers it, so it is dimmed, and goes if the request fails. */
+  /** Fetches at once, after a control has changed. The old content is dimmed, and removed if the request fails. */
   reload() {
-    for (const panel of this.#panels) panel.outdate();
+    for (const panel of this.#panels) panel.markOutdated();
     return this.#refresh();
   }
 
-  #keepUp() {
-    if (!this.#dueAt || (!document.hidden && Date.now() >= this.#dueAt)) this.#refresh();
+  #refreshIfDue() {
+    if (!this.#nextRefreshTime || (!document.hidden && Date.now() >= this.#nextRefreshTime)) this.#refresh();
   }
 
   async #refresh() {
-    const turn = ++this.#turn;
-    this.#dueAt = Infinity;
+    const requestNumber = ++this.#requestNumber;
+    this.#nextRefreshTime = Infinity;
     const [{ value, reason }] = await Promise.allSettled([this.load()]);
-    if (turn !== this.#turn) return;
-    this.#dueAt = Date.now() + REFRESH_MS;
-    for (const panel of this.#panels) reason ? panel.fail(reason) : panel.show(value);
+    if (requestNumber !== this.#requestNumber) return;
+    this.#nextRefreshTime = Date.now() + REFRESH_MS;
+    for (const panel of this.#panels) {
+      if (reason) panel.fail(reason);
+      else panel.show(value);
+    }
   }
 }
 
+/** A part of the page that draws a poller's data, and draws again only when the data has changed. */
 class Panel {
-  #trouble = h("div");
+  #errorBox = h("div");
   #body = h("div.stack", h("p.quiet.loading", "Loading…"));
   #draw;
   #data;
-  #drawn;
-  element = h("div.stack.panel", { "aria-busy": "true" }, this.#trouble, this.#body);
+  #drawnJson;
+  element = h("div.stack.panel", { "aria-busy": "true" }, this.#errorBox, this.#body);
 
   constructor(draw) {
     this.#draw = draw;
   }
 
-  outdate() {
+  markOutdated() {
     this.element.ariaBusy = "true";
   }
 
   show(data) {
-    const json = toJson((this.#data = data));
+    this.#data = data;
+    const json = toJson(data);
     this.element.ariaBusy = "false";
-    fill(this.#trouble);
-    if (json === this.#drawn) return;
-    this.#drawn = json;
+    fill(this.#errorBox);
+    if (json === this.#drawnJson) return;
+    this.#drawnJson = json;
     this.redraw();
   }
 
   redraw() {
     try {
-      keepingPlace(this.#body, () => fill(this.#body, this.#draw(this.#data)));
+      keepingViewState(this.#body, () => fill(this.#body, this.#draw(this.#data)));
     } catch (error) {
-      this.outdate();
+      this.markOutdated();
       this.fail(error);
       reportError(error);
     }
@@ -79,29 +86,34 @@ class Panel {
 
   fail({ message }) {
     if (this.element.ariaBusy === "true") {
-      this.#drawn = undefined;
+      this.#drawnJson = undefined;
       fill(this.#body);
     }
     this.element.ariaBusy = "false";
     fill(
-      this.#trouble,
-      problem(this.#drawn ? "Not refreshed, so these figures may be old. " : "Not loaded. ", message),
+      this.#errorBox,
+      errorNotice(this.#drawnJson ? "Not refreshed, so these figures may be old. " : "Not loaded. ", message),
     );
   }
 }
 
-/** Carries the focus, open folds and scroll positions over to the elements that take the old ones' places. */
-function keepingPlace(parent, replace) {
-  const parts = () => [...parent.querySelectorAll(".plot, .scroll, details, summary, select")];
-  const states = parts().map((part) => [part.open, part.scrollLeft, part.scrollTop, part === document.activeElement]);
+/** Calls `replace`, and carries the focus, open details and scroll positions over to the new elements. */
+function keepingViewState(parent, replace) {
+  const statefulElements = () => [...parent.querySelectorAll(".plot, .scroll, details, summary, select")];
+  const states = statefulElements().map((element) => [
+    element.open,
+    element.scrollLeft,
+    element.scrollTop,
+    element === document.activeElement,
+  ]);
   replace();
-  parts()
+  statefulElements()
     .slice(0, states.length)
-    .forEach((part, at) => {
-      const [open, left, top, hasFocus] = states[at];
-      if (open) part.open = true;
-      if (left || top) part.scrollTo(left, top);
-      if (hasFocus) part.focus({ preventScroll: true });
+    .forEach((element, index) => {
+      const [open, left, top, hasFocus] = states[index];
+      if (open) element.open = true;
+      if (left || top) element.scrollTo(left, top);
+      if (hasFocus) element.focus({ preventScroll: true });
     });
 }
 
@@ -111,7 +123,7 @@ export const section = (title, controls, ...content) =>
 export const card = (...content) => h("div.card.stack", content);
 export const columns = (...content) => h("div.columns", content);
 
-/** A large figure under its name, with smaller print below. */
+/** Returns a large figure under its name, with smaller print below. */
 export const stat = (name, value, detail) =>
   h("div.stat", h("dt", name), h("dd", h("strong", value), h("small", detail)));
 export const stats = (...content) => h("dl.stats", content);

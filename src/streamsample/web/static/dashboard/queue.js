@@ -1,13 +1,13 @@
 // The queue: its state, its budget, and the people who answer it.
 
-import { empty, h, table, withCode } from "../shared/dom.js";
+import { emptyState, h, table, withCode } from "../shared/dom.js";
 import { DAY, amount, count, epoch, percent, period, plural, sentence } from "../shared/format.js";
-import { bars, levelAt } from "./marks.js";
+import { bars, horizontalRule } from "./marks.js";
 import { stat, stats } from "./panels.js";
 import { plot } from "./plot.js";
-import { clock, counts } from "./scales.js";
+import { countScale, timeScale } from "./scales.js";
 
-const FATES = { answered: "Answered", by_feedback: "By feedback", skipped: "Skipped", unanswered: "Unanswered" };
+const OUTCOMES = { answered: "Answered", by_feedback: "By feedback", skipped: "Skipped", unanswered: "Unanswered" };
 
 export function drawQueue({ tasks }, task) {
   const { open, leased, items, why_empty, model } = tasks[task.name].queue;
@@ -22,23 +22,23 @@ export function drawQueue({ tasks }, task) {
   ];
 }
 
-export function drawSpending({ days, budget_a_day: budget, round_seconds: round }) {
+export function drawSpending({ days, budget_a_day: budget, round_seconds: roundSeconds }) {
   if (!days.length)
-    return empty("No round has closed yet", withCode("The budget is spent as `streamsample run` closes rounds."));
+    return emptyState("No round has closed yet", withCode("The budget is spent as `streamsample run` closes rounds."));
   // A round of several days is counted on its first, and set against the budget of them all.
-  const span = Math.max(1, Math.round(round / DAY));
-  const step = span * DAY;
+  const daysPerBar = Math.max(1, Math.round(roundSeconds / DAY));
+  const step = daysPerBar * DAY;
   const stacks = days.map((day) => {
     const parts = { ...day, unanswered: day.picked - day.answered - day.by_feedback - day.skipped };
-    return { start: epoch(day.start), sizes: Object.keys(FATES).map((fate) => parts[fate]) };
+    return { start: epoch(day.start), sizes: Object.keys(OUTCOMES).map((outcome) => parts[outcome]) };
   });
   const sum = (values) => values.reduce((total, value) => total + value, 0);
-  const layer = (at) =>
-    stacks.map(({ start, sizes }) => [start, start + step, sum(sizes.slice(0, at)), sum(sizes.slice(0, at + 1))]);
+  const layer = (index) =>
+    stacks.map(({ start, sizes }) => [start, start + step, sum(sizes.slice(0, index)), sum(sizes.slice(0, index + 1))]);
   const total = (key) => sum(days.map((day) => day[key]));
   return [
     stats(
-      stat("Budget", amount(budget * span), span === 1 ? "items a day" : `items in ${span} days`),
+      stat("Budget", amount(budget * daysPerBar), daysPerBar === 1 ? "items a day" : `items in ${daysPerBar} days`),
       stat("Picked", count(total("picked")), `since ${days[0].start.slice(0, 10)}`),
       stat("Answered", percent(total("picked") ? total("answered") / total("picked") : null), "of those, by people"),
     ),
@@ -46,17 +46,22 @@ export function drawSpending({ days, budget_a_day: budget, round_seconds: round 
       title: "Items",
       unit: "by their round's day, UTC",
       legend: {
-        ...Object.fromEntries(Object.entries(FATES).filter((_, at) => stacks.some(({ sizes }) => sizes[at]))),
+        ...Object.fromEntries(Object.entries(OUTCOMES).filter((_, index) => stacks.some(({ sizes }) => sizes[index]))),
         rule: "Budget",
       },
-      x: clock(Math.min(stacks[0].start, stacks.at(-1).start - 6 * step), stacks.at(-1).start + step),
-      y: counts([budget * span, ...days.map(({ picked }) => picked)]),
-      marks: [...Object.keys(FATES).map((fate, at) => bars(layer(at), fate)), levelAt(budget * span)],
-      stops: days.map((day, at) => ({
-        x: stacks[at].start + step / 2,
+      x: timeScale(Math.min(stacks[0].start, stacks.at(-1).start - 6 * step), stacks.at(-1).start + step),
+      y: countScale([budget * daysPerBar, ...days.map(({ picked }) => picked)]),
+      marks: [
+        ...Object.keys(OUTCOMES).map((outcome, index) => bars(layer(index), outcome)),
+        horizontalRule(budget * daysPerBar),
+      ],
+      stops: days.map((day, index) => ({
+        x: stacks[index].start + step / 2,
         y: day.picked,
         title: period(day.start, step),
-        rows: Object.fromEntries(Object.values(FATES).map((name, fate) => [name, count(stacks[at].sizes[fate])])),
+        rows: Object.fromEntries(
+          Object.values(OUTCOMES).map((name, layerIndex) => [name, count(stacks[index].sizes[layerIndex])]),
+        ),
       })),
     }),
   ];
@@ -64,13 +69,13 @@ export function drawSpending({ days, budget_a_day: budget, round_seconds: round 
 
 export function drawAnnotators({ annotators: { people, shared_items: shared, agreement, alpha } }) {
   if (!people.length)
-    return empty("Nobody has answered yet", "Annotators and their agreement appear with the first answers.");
-  const accuracy = (own) => (own.accuracy === null ? h("span.quiet", "undefined") : percent(own.accuracy));
-  const row = (own) => [
-    own.name ?? "(unnamed)",
-    count(own.answers),
-    count(own.skips),
-    own.excluded ? h("span.badge.warning", "excluded") : accuracy(own),
+    return emptyState("Nobody has answered yet", "Annotators and their agreement appear with the first answers.");
+  const accuracy = (person) => (person.accuracy === null ? h("span.quiet", "undefined") : percent(person.accuracy));
+  const row = (person) => [
+    person.name ?? "(unnamed)",
+    count(person.answers),
+    count(person.skips),
+    person.excluded ? h("span.badge.warning", "excluded") : accuracy(person),
   ];
   return [
     stats(

@@ -1,25 +1,25 @@
-// The labelling page.
+// The labelling page: asks who the annotator is, and starts labelling if the task has a queue.
 
-import { empty, fill, h, withCode } from "../shared/dom.js";
+import { emptyState, fill, h, withCode } from "../shared/dom.js";
 import { drawHeader, openPage, pageUrl } from "../shared/header.js";
-import { askForName, ownName } from "../shared/identity.js";
-import { openDesk } from "./desk.js";
+import { askForName, storedName } from "../shared/identity.js";
+import { startLabelling } from "./view.js";
 
 const main = document.querySelector("main");
 const { pipeline, task } = await openPage("Labelling", (task) => task.queue);
 
 if (task?.queue) {
-  if (!pipeline.annotator && !ownName.get()) {
+  if (!pipeline.annotator && !storedName.get()) {
     await askForName();
     drawHeader("Labelling", pipeline, task);
   }
-  openDesk(main, pipeline, task, pipeline.annotator ?? ownName.get());
+  startLabelling(main, pipeline, task, pipeline.annotator ?? storedName.get());
 } else {
-  const why = task ? `The task "${task.name}" has no queue, so it cannot be labelled` : "This pipeline has no task";
+  const title = task ? `The task "${task.name}" has no queue, so it cannot be labelled` : "This pipeline has no task";
   const remedy = `Add \`[tasks.${task?.name ?? "NAME"}.queue]\` with a \`budget\` to the config, and restart. `;
-  const other = pipeline.tasks.find((task) => task.queue);
-  const instead = other
-    ? h("a", { href: pageUrl("Labelling", other) }, `Label "${other.name}" instead`)
+  const taskWithQueue = pipeline.tasks.find((task) => task.queue);
+  const link = taskWithQueue
+    ? h("a", { href: pageUrl("Labelling", taskWithQueue) }, `Label "${taskWithQueue.name}" instead`)
     : pipeline.may_read && h("a", { href: pageUrl("Dashboard", task) }, "Open the dashboard");
-  fill(main, h("div.card", empty(why, withCode(remedy), instead)));
+  fill(main, h("div.card", emptyState(title, withCode(remedy), link)));
 }

@@ -20,27 +20,29 @@ function build(create, selector, children) {
   return fill(element, children);
 }
 
-/** h("a.quiet", { href, onclick }, "text"); the attributes are optional. */
+/** Creates an HTML element, as in h("a.quiet", { href, onclick }, "text"). The attributes are optional. */
 export const h = (selector, ...children) => build((tag) => document.createElement(tag), selector, children);
 
+/** Creates an SVG element, in the same way as `h`. */
 export const svg = (selector, ...children) =>
   build((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), selector, children);
 
-/** Says why there is nothing to show, and what to do about it. */
-export const empty = (why, ...remedy) => h("div.empty", h("strong", why), h("p", remedy));
+/** Returns a placeholder that says why there is nothing to show, and what to do about it. */
+export const emptyState = (title, ...remedy) => h("div.empty", h("strong", title), h("p", remedy));
 
-export const problem = (...message) => h("p.notice.problem", { role: "alert" }, message);
+export const errorNotice = (...message) => h("p.notice.error", { role: "alert" }, message);
 
-/** Text in which `backticks` mark code. */
-export const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
+/** Returns text as nodes, with whatever is in `backticks` set as code. */
+export const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
 
-export function select(options, chosen, attributes) {
-  const option = ([value, name]) => h("option", { value, selected: value === chosen }, name);
+/** Creates a drop-down list. Each option is [value, name]. */
+export function select(options, selectedValue, attributes) {
+  const option = ([value, name]) => h("option", { value, selected: value === selectedValue }, name);
   return h("select", attributes, options.map(option));
 }
 
-/** The first cell of a row is its heading. */
-export function table(headings, rows, kind = "figures") {
+/** Creates a table that scrolls if it is too large. The first cell of each row is that row's heading. */
+export function table(headings, rows, className = "figures") {
   const row = ([first, ...rest]) =>
     h(
       "tr",
@@ -54,5 +56,5 @@ export function table(headings, rows, kind = "figures") {
       headings.map((heading) => h("th", { scope: "col" }, heading)),
     ),
   );
-  return h("div.scroll", h(`table.${kind}`, head, h("tbody", rows.map(row))));
+  return h("div.scroll", h(`table.${className}`, head, h("tbody", rows.map(row))));
 }

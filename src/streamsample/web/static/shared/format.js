@@ -1,6 +1,9 @@
-// Numbers, durations and times as text. Times are always UTC.
+// Formats numbers, durations and times. Times are always UTC.
 
-export const [MINUTE, HOUR, DAY] = [60, 3600, 86400];
+// In seconds.
+export const MINUTE = 60;
+export const HOUR = 3600;
+export const DAY = 86400;
 
 const formatter = (options) => {
   const { format } = new Intl.NumberFormat("en-US", options);
@@ -14,13 +17,18 @@ export const percent = formatter({ style: "percent", ...decimals(1) });
 export const roundPercent = formatter({ style: "percent", maximumFractionDigits: 2 });
 export const fixed = formatter(decimals(3));
 
-const [usual, extreme] = ["standard", "scientific"].map((notation) =>
-  formatter({ notation, maximumSignificantDigits: 4 }),
-);
-export const amount = (value) => (value && Math.abs(Math.log10(Math.abs(value))) > 7 ? extreme : usual)(value);
+const standard = formatter({ maximumSignificantDigits: 4 });
+const scientific = formatter({ notation: "scientific", maximumSignificantDigits: 4 });
+
+/** Formats a number of any size to four significant digits. */
+export function amount(value) {
+  const isExtreme = value && Math.abs(Math.log10(Math.abs(value))) > 7;
+  return isExtreme ? scientific(value) : standard(value);
+}
 
 export const plural = (number, noun) => `${count(number)} ${noun}${Math.round(number) === 1 ? "" : "s"}`;
 
+/** Returns the text with a capital letter and a full stop. */
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
 
 export function bytes(size) {
@@ -28,7 +36,7 @@ export function bytes(size) {
   return `${Number((size / 1000 ** unit).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][unit]}`;
 }
 
-/** In its largest unit, as the config spells it. */
+/** Formats seconds in their largest unit, as the config spells it: "90m" comes out as "1.5h". */
 export function duration(seconds) {
   if (!seconds) return "0";
   const units = Object.entries({ d: DAY, h: HOUR, m: MINUTE, s: 1 });

@@ -1,47 +1,53 @@
 // The header of every page: the pipeline, the navigation, the task and who you are.
 
 import { api } from "./api.js";
-import { empty, fill, h, problem, select } from "./dom.js";
-import { ROOT, askForName, ownName, token } from "./identity.js";
+import { emptyState, errorNotice, fill, h, select } from "./dom.js";
+import { ROOT, askForName, storedName, storedToken } from "./identity.js";
 
 const PAGES = { Labelling: "./", Dashboard: "dashboard/", API: "docs/" };
 const RETRY_MS = 5000;
 
-/** Waits for the server, says so meanwhile, and draws the header. It never resolves if the URL names no real task. */
-export async function openPage(page, suits) {
+/**
+ * Fetches the pipeline, draws the header, and resolves to { pipeline, task }. It retries until the server replies.
+ * If the URL names a task that does not exist, it says so and never resolves.
+ */
+export async function openPage(page, suitsPage) {
   for (;;) {
     try {
       const pipeline = await api("api/pipeline");
-      const task = chosenTask(pipeline, suits);
+      const task = chosenTask(pipeline, suitsPage);
       drawHeader(page, pipeline, task);
-      if (!task && wantedTask()) return new Promise(() => drawNoSuchTask(page, pipeline));
+      if (!task && taskNameInUrl()) {
+        drawNoSuchTask(page, pipeline);
+        return new Promise(() => {});
+      }
       addEventListener("tokenchange", () =>
         api("api/pipeline").then(
-          (now) => drawHeader(page, now, task),
+          (current) => drawHeader(page, current, task),
           () => {},
         ),
       );
       return { pipeline, task };
     } catch (error) {
       drawHeader(page);
-      fill(document.querySelector("main"), problem(error.message, " Trying again."));
+      fill(document.querySelector("main"), errorNotice(error.message, " Trying again."));
       await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
     }
   }
 }
 
-const wantedTask = () => new URLSearchParams(location.search).get("task");
+const taskNameInUrl = () => new URLSearchParams(location.search).get("task");
 
-/** The task that the URL names, if there is one such. If it names none, the first that suits the page. */
-export function chosenTask({ tasks }, suits = () => true) {
-  if (wantedTask()) return tasks.find((task) => task.name === wantedTask());
-  return tasks.find(suits) ?? tasks[0];
+/** Returns the task that the URL names, or undefined. If the URL names none, returns the first that suits the page. */
+export function chosenTask({ tasks }, suitsPage = () => true) {
+  if (taskNameInUrl()) return tasks.find((task) => task.name === taskNameInUrl());
+  return tasks.find(suitsPage) ?? tasks[0];
 }
 
 function drawNoSuchTask(page, { tasks }) {
-  const links = tasks.map((task, at) => [at ? ", " : "", h("a", { href: pageUrl(page, task) }, task.name)]);
+  const links = tasks.map((task, index) => [index ? ", " : "", h("a", { href: pageUrl(page, task) }, task.name)]);
   const remedy = tasks.length ? ["This pipeline has ", links, "."] : "This pipeline has none.";
-  fill(document.querySelector("main"), h("div.card", empty(`There is no task "${wantedTask()}"`, remedy)));
+  fill(document.querySelector("main"), h("div.card", emptyState(`There is no task "${taskNameInUrl()}"`, remedy)));
 }
 
 export function pageUrl(page, task) {
@@ -52,15 +58,16 @@ export function pageUrl(page, task) {
 
 export function drawHeader(page, pipeline, task) {
   const name = pipeline?.name ?? "streamsample";
-  const pages = Object.keys(PAGES).filter((other) => other !== "Dashboard" || pipeline?.may_read !== false);
-  const link = (other) => h("a", { href: pageUrl(other, task), "aria-current": other === page && "page" }, other);
+  const pages = Object.keys(PAGES).filter((linkedPage) => linkedPage !== "Dashboard" || pipeline?.may_read !== false);
+  const link = (linkedPage) =>
+    h("a", { href: pageUrl(linkedPage, task), "aria-current": linkedPage === page && "page" }, linkedPage);
   document.title = `${page} · ${name}`;
   fill(
     document.querySelector("header"),
     h("h1", h("img", { src: new URL("shared/icon.svg", ROOT), alt: "" }), h("span", name)),
     h("nav", pages.map(link)),
     task && taskPicker(page, pipeline, task),
-    pipeline && visitor(pipeline),
+    pipeline && userControls(pipeline),
   );
 }
 
@@ -77,12 +84,12 @@ function taskPicker(page, { tasks }, task) {
   );
 }
 
-function visitor({ annotator }) {
-  const name = annotator ?? ownName.get();
+function userControls({ annotator }) {
+  const name = annotator ?? storedName.get();
   async function onclick() {
-    if (annotator) token.forget();
+    if (annotator) storedToken.forget();
     else await askForName();
     location.reload();
   }
-  return name && h("div.visitor", h("span", name), h("button.link", { onclick }, annotator ? "Sign out" : "Change"));
+  return name && h("div.user", h("span", name), h("button.link", { onclick }, annotator ? "Sign out" : "Change"));
 }

@@ -1,11 +1,12 @@
 // The token and the name that this browser remembers, and the dialog that asks for them.
 
-import { h, problem } from "./dom.js";
+import { errorNotice, h } from "./dom.js";
 
+// The server's root URL, which may be under a proxy's prefix.
 export const ROOT = new URL("..", import.meta.url);
 
-/** A value kept in web storage or, where the browser forbids that, for as long as the page is open. */
-export function stored(name, storage = "localStorage") {
+/** Returns a value that is kept in web storage or, where the browser forbids that, for as long as the page is open. */
+export function storedValue(name, storage = "localStorage") {
   const key = `streamsample:${ROOT.pathname}:${name}`;
   let value = null;
   try {
@@ -13,8 +14,8 @@ export function stored(name, storage = "localStorage") {
   } catch {}
   return {
     get: () => value,
-    set(next) {
-      value = next;
+    set(newValue) {
+      value = newValue;
       try {
         window[storage].setItem(key, JSON.stringify(value));
       } catch {}
@@ -26,25 +27,25 @@ export function stored(name, storage = "localStorage") {
       } catch {}
     },
     /** Tells whether another tab has changed it. */
-    isOutdated: () => stored(name, storage).get() !== value,
+    isOutdated: () => storedValue(name, storage).get() !== value,
   };
 }
 
-export const token = stored("token");
-export const ownName = stored("name");
+export const storedToken = storedValue("token");
+export const storedName = storedValue("name");
 
 // A sign-out or a new name holds for every tab, and for a page that the Back button revives.
-function followOtherTabs() {
-  if (token.isOutdated() || ownName.isOutdated()) location.reload();
+function reloadIfIdentityChanged() {
+  if (storedToken.isOutdated() || storedName.isOutdated()) location.reload();
 }
-addEventListener("storage", followOtherTabs);
-addEventListener("pageshow", ({ persisted }) => persisted && followOtherTabs());
+addEventListener("storage", reloadIfIdentityChanged);
+addEventListener("pageshow", ({ persisted }) => persisted && reloadIfIdentityChanged());
 
-/** Resolves to what was typed; Escape gives the field's first value, if it has one. */
-function ask({ title, why, label, field, trouble }) {
+/** Shows a dialog with one field, and resolves to what was typed. Escape keeps the field's initial value, if any. */
+function askInDialog({ title, explanation, label, field, error }) {
   const input = h("input", { required: true, spellcheck: "false", ...field });
-  const form = h("form", { method: "dialog" }, h("h2", title), h("p.quiet", why), trouble && problem(trouble));
-  form.append(h("label", label, input), h("button.primary", { value: "given" }, "Continue"));
+  const form = h("form", { method: "dialog" }, h("h2", title), h("p.quiet", explanation), error && errorNotice(error));
+  form.append(h("label", label, input), h("button.primary", { value: "submitted" }, "Continue"));
   const dialog = document.body.appendChild(h("dialog", { "aria-label": title }, form));
   dialog.showModal();
   return new Promise((resolve) => {
@@ -58,25 +59,25 @@ function ask({ title, why, label, field, trouble }) {
 }
 
 export async function askForName() {
-  const why = "Your answers are recorded under this name. This browser remembers it.";
-  const field = { value: ownName.get(), maxlength: 100, pattern: ".*\\S.*", autocomplete: "nickname" };
-  ownName.set(await ask({ title: "Who is labelling?", why, label: "Your name", field }));
+  const explanation = "Your answers are recorded under this name. This browser remembers it.";
+  const field = { value: storedName.get(), maxlength: 100, pattern: ".*\\S.*", autocomplete: "nickname" };
+  storedName.set(await askInDialog({ title: "Who is labelling?", explanation, label: "Your name", field }));
 }
 
-let asking = null;
+let tokenDialog = null;
 
-/** Requests that are refused together share one dialog. */
+/** Asks for a token, and stores it. Requests that are refused together share one dialog. */
 export function askForToken() {
-  asking ??= ask({
+  tokenDialog ??= askInDialog({
     title: "Sign in",
-    why: "This server needs a token. Whoever runs it can give you one.",
+    explanation: "This server needs a token. Whoever runs it can give you one.",
     label: "Token",
     field: { type: "password", pattern: "\\s*[!-~]+\\s*", title: "ASCII characters, with no space" },
-    trouble: token.get() && "That token was not accepted.",
-  }).then((given) => {
-    token.set(given);
-    asking = null;
+    error: storedToken.get() && "That token was not accepted.",
+  }).then((token) => {
+    storedToken.set(token);
+    tokenDialog = null;
     dispatchEvent(new Event("tokenchange"));
   });
-  return asking;
+  return tokenDialog;
 }
