@@ -42,6 +42,9 @@ class Tab:
         self.errors = []
         expect.set_options(timeout=20_000)
         page.clock.install()
+        # On a busy machine, a request sent just after a page's first route is added can slip past it. This route
+        # matches nothing, and keeps interception on from the start.
+        page.route("**/no-such-path", lambda route: route.abort())
         page.on("request", lambda request: self.requests.append(request))
         page.on("console", lambda message: message.type == "error" and self.errors.append(message.text))
         page.on("pageerror", lambda error: self.errors.append(str(error)))
@@ -312,8 +315,12 @@ def test_undo_during_a_save_takes_back_that_answer(open_tab, project, done):
         page.route("**/answer", lambda route: held_requests.append(route), times=1)
         page.keyboard.press("1")
         page.keyboard.press("u")
-        while not held_requests:
-            page.wait_for_timeout(10)
+
+        def is_answer_held():
+            page.wait_for_timeout(10)  # Playwright runs route handlers only during its own calls
+            return held_requests
+
+        wait_for(is_answer_held, 20, "the answer to be sent")
         with page.expect_response("**/undo"):
             held_requests[0].continue_()
         expect(page.locator("article .id")).to_have_text(mistaken)
