@@ -18,7 +18,7 @@ from typing import NamedTuple
 import urllib3
 
 from benchmarks.job import SAMPLES, WINDOW_S, cost, numeric, traffic
-from support.label_studio import ANN, label_studio
+from support.label_studio import OWNER_USER, label_studio
 from support.project import DAY, Project, answers
 from support.servers import free_port, wait_for
 
@@ -140,7 +140,7 @@ def time_pipeline(project):
     timings = {"Baseline: Python parsing the events": time_baseline(PARSE_EVENTS)}
     timings |= time_commands({"status, starting the private Redis": "status"})
     with project.session(), label_studio() as studio:  # the session keeps Redis running
-        project.configure(label_studio={"url": studio.url, "token": studio.tokens[ANN], "backlog": REQUESTS})
+        project.configure(label_studio={"url": studio.url, "token": studio.tokens[OWNER_USER], "backlog": REQUESTS})
         return timings | time_commands(COMMANDS)
 
 

@@ -23,7 +23,7 @@ import urllib3
 from streamsample.core import times
 from support.servers import LocalServer, wait_for
 
-ANN = "owner@example.com"  # the account that owns the server
+OWNER_USER = "owner@example.com"  # the account that owns the server
 SECOND_USER = "annotator@example.com"
 NO_TELEMETRY = {
     "COLLECT_ANALYTICS": "false",
@@ -46,7 +46,7 @@ class RealServer(LocalServer):
     def command(self):
         environment = NO_TELEMETRY | dict.fromkeys(("LABEL_STUDIO_BASE_DATA_DIR", "XDG_CONFIG_HOME"), self.folder)
         options = ["--no-browser", "--internal-host", "127.0.0.1", "--port", str(self.port)]
-        owner = ["--username", ANN, "--password", uuid.uuid4().hex, "--user-token", "legacy-token-1"]
+        owner = ["--username", OWNER_USER, "--password", uuid.uuid4().hex, "--user-token", "legacy-token-1"]
         settings = [f"{name}={value}" for name, value in environment.items()]
         return [
             "env",
@@ -76,7 +76,10 @@ class RealServer(LocalServer):
         csrf = re.search(r'csrfmiddlewaretoken" value="(\w+)"', page)[1]
         form = {"email": SECOND_USER, "password": uuid.uuid4().hex, "csrfmiddlewaretoken": csrf}
         browser.open(f"{url}/user/signup/", urlencode(form).encode())
-        return {ANN: "legacy-token-1", SECOND_USER: json.load(browser.open(f"{url}/api/current-user/token"))["token"]}
+        return {
+            OWNER_USER: "legacy-token-1",
+            SECOND_USER: json.load(browser.open(f"{url}/api/current-user/token"))["token"],
+        }
 
     def __call__(self, request):
         url = f"http://127.0.0.1:{self.port}{request.target}"
@@ -96,13 +99,15 @@ class FakeServer:
         self._tasks = {}
 
     def tokens(self):
-        return {ANN: "legacy-token-1", SECOND_USER: "legacy-token-2"}
+        return {OWNER_USER: "legacy-token-1", SECOND_USER: "legacy-token-2"}
 
     def __call__(self, request):
         if request.target == "/api/token/refresh/":
             is_valid = request.body == {"refresh": "personal.refresh.token"}
             return (200, {"access": "short.access.token"}) if is_valid else (401, {"detail": "Token is invalid"})
-        users = {f"Token {token}": user for user, token in self.tokens().items()} | {"Bearer short.access.token": ANN}
+        users = {f"Token {token}": user for user, token in self.tokens().items()} | {
+            "Bearer short.access.token": OWNER_USER
+        }
         if request.authorization not in users:
             return 401, {"detail": "Invalid token."}
         if request.authorization.startswith("Token") and not self._accepts_legacy_tokens:
@@ -259,7 +264,7 @@ class Studio:
         self.log = []
         self.personal_token = self.call("POST", "/api/token/", {})["token"]
 
-    def call(self, method, target, body=None, user=ANN):
+    def call(self, method, target, body=None, user=OWNER_USER):
         status, reply = self.backend(Request(method, target, f"Token {self.tokens[user]}", body))
         assert status < 300, reply
         return reply
@@ -271,7 +276,7 @@ class Studio:
         tasks = self.call("GET", f"/api/tasks/?project={project}&fields=all&page_size=1000")["tasks"]
         return sorted(tasks, key=lambda task: task["id"])
 
-    def annotate(self, task, result, user=ANN, skips=False):
+    def annotate(self, task, result, user=OWNER_USER, skips=False):
         body = {"result": result, "was_cancelled": skips}
         return self.call("POST", f"/api/tasks/{task['id']}/annotations/", body, user)
 

@@ -13,10 +13,10 @@ from streamsample.core import times
 from streamsample.core.rows import LabelledRow, decode_rows
 from streamsample.errors import UnavailableError, WipedError
 from streamsample.label_studio.api import LabelStudioClient
-from streamsample.label_studio.exchange import keep_exchanging
+from streamsample.label_studio.loop import keep_syncing
 from streamsample.label_studio.sync import ProjectSync
 from streamsample.services.queue.annotations import AnnotationWriter
-from support.label_studio import ANN, SECOND_USER, label_studio
+from support.label_studio import OWNER_USER, SECOND_USER, label_studio
 from support.project import T0
 from support.servers import free_port, wait_for
 
@@ -50,7 +50,7 @@ class SyncedPipeline:
         project.configure(
             events={"path": "e.jsonl", "id": "id", "time": "ts"},
             tasks={"t": task | {"queue": {"budget": "100/hour", "round": "1h"} | (queue or {})}},
-            label_studio={"url": studio.url, "token": studio.tokens[ANN], "backlog": 3} | settings,
+            label_studio={"url": studio.url, "token": studio.tokens[OWNER_USER], "backlog": 3} | settings,
         ).run()
 
     def reconfigure(self, **settings):
@@ -152,7 +152,7 @@ def test_a_skip_is_no_label_and_frees_its_place(pipeline, studio):
     pipeline.sync_once()
     studio.annotate(pipeline.tasks()[0], chose("spam"), skips=True)
     assert "1 skipped, 1 sent" in pipeline.sync_once()
-    assert (pipeline.votes(), pipeline.labels()) == ([(order[0], "skip", None, ANN)], {})
+    assert (pipeline.votes(), pipeline.labels()) == ([(order[0], "skip", None, OWNER_USER)], {})
     assert pipeline.sent_ids() == order[:4]
     assert pipeline.tasks()[0]["is_labeled"]
 
@@ -192,7 +192,7 @@ def test_overlap_waits_for_each_annotator_and_a_deleted_task_takes_nothing_back(
         assert (step(), step()) == ({"sent": 1}, {})
         studio.annotate(pipeline.tasks()[0], chose("ham"), SECOND_USER)
         assert step() == {"answered": 1, "sent": 1}
-    assert pipeline.votes() == [(item_of(task), "answer", "ham", user) for user in (ANN, SECOND_USER)]
+    assert pipeline.votes() == [(item_of(task), "answer", "ham", user) for user in (OWNER_USER, SECOND_USER)]
     assert pipeline.studio_project()["maximum_annotations"] == 2
 
 
@@ -204,7 +204,7 @@ def test_unusable_annotations_are_logged_once_and_do_not_count_towards_the_backl
         logging.getLogger().addHandler(caplog.handler)
         assert (step(), step()) == ({"sent": 3}, {})
     assert pipeline.votes() == []
-    assert [message.split(ANN)[1] for message in caplog.messages if "not recorded" in message] == [
+    assert [message.split(OWNER_USER)[1] for message in caplog.messages if "not recorded" in message] == [
         ' has the label "eggs", which is not one of the classes "ham", "spam"',
         *[" has no label"] * 2,
     ]
@@ -403,7 +403,7 @@ def test_prefill_outlasts_a_change_of_model(project, studio):
     project.configure(
         events={"path": "e.jsonl", "id": "id", "time": "ts", "features": "x"},
         tasks={"t": {"classes": [False, True], "score": "p", "queue": {"budget": "25/hour", "round": "1h"}}},
-        label_studio={"url": studio.url, "token": studio.tokens[ANN], "backlog": 2, "prefill": True},
+        label_studio={"url": studio.url, "token": studio.tokens[OWNER_USER], "backlog": 2, "prefill": True},
     )
     guesses = []
     for hour in (1, 2):
@@ -496,7 +496,7 @@ def test_the_loop_waits_out_trouble_and_renews_its_lease_in_time(new_pipeline, s
     studio.faults |= {"projects": lambda _: (503, {}), "tasks": lambda _: None}
     logging.getLogger().addHandler(caplog.handler)
     with pipeline.project.session() as session:
-        loop = threading.Thread(target=keep_exchanging, args=(session, "t", stop, False))
+        loop = threading.Thread(target=keep_syncing, args=(session, "t", stop, False))
         loop.start()
         try:
             wait_for(lambda: "t in Label Studio: 3 sent" in caplog.messages, 20)
@@ -557,7 +557,7 @@ def test_tasks_stop_showing_a_field_once_it_is_masked(new_pipeline, studio):
     assert (pipeline.sync_once(), pipeline.labels()) == ("", {item_of(answered): "ham"})
 
 
-@pytest.mark.parametrize(("user", "label"), [(ANN, "ham"), (SECOND_USER, "spam")])
+@pytest.mark.parametrize(("user", "label"), [(OWNER_USER, "ham"), (SECOND_USER, "spam")])
 def test_an_item_that_an_audit_reopens_is_asked_again(new_pipeline, studio, user, label):
     pipeline = new_pipeline([{}])
     pipeline.sync_once()

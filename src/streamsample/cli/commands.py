@@ -130,12 +130,12 @@ def report(args: Namespace) -> int:
 
 
 def label_studio(args: Namespace) -> int:
-    from streamsample.label_studio.exchange import keep_exchanging
+    from streamsample.label_studio.loop import keep_syncing
 
     stop = threading.Event()
     on_signal(stop.set)
     with verified(args) as session:
-        keep_exchanging(session, args.task, stop, args.once)
+        keep_syncing(session, args.task, stop, args.once)
     return 0
 
 

@@ -19,6 +19,7 @@ from streamsample.label_studio.tasks import ASKED_AGAIN_KEY, ProjectTasks, Task
 from streamsample.services import lifecycle, results
 from streamsample.services.queue.annotations import AnnotationWriter
 from streamsample.services.session import Session
+from streamsample.store.import_markers import ImportMarkers
 
 log = logging.getLogger(__name__)
 IMPORT_TIMEOUT = 2 * times.MINUTE  # an import that has not shown by then counts as lost, and is sent again
@@ -35,6 +36,7 @@ class ProjectSync:
         self._settings = settings
         project_id, self._mapping = open_project(client, session.config, settings, task_name)
         self._project_tasks = ProjectTasks(client, project_id, f"{session.config.name}/{task_name}")
+        self._import_markers = ImportMarkers(session.store, task_name, project_id)
         self._annotation_writer = AnnotationWriter(session, task_name)
         self._queue = self._annotation_writer.queue
         self._tracker = AnnotationTracker(self._mapping, task_name, session.output.read("journal"))
@@ -163,26 +165,15 @@ class ProjectSync:
 
         Each item first gets an expiring marker in Redis, so that no process repeats an import that is under way.
         """
-        redis = self._session.store.client
         reopened = self._reopened_by_audit(item.id for item in items)
-        new_tasks = {}
-        marker_keys = []
-        for item in items:
-            marker_key = self._import_marker_key(item, item.id in reopened)
-            if redis.set(marker_key, 1, nx=True, px=IMPORT_TIMEOUT // 1000):
-                marker_keys.append(marker_key)
-                new_tasks[item.id] = self._new_task(item, item.id in reopened)
-        if new_tasks:
+        marked = [item for item in items if self._import_markers.acquire(item.id, item.id in reopened, IMPORT_TIMEOUT)]
+        if marked:
             try:
-                self._project_tasks.add(new_tasks)
-            except ConfigError:
-                redis.delete(*marker_keys)  # a refused import changed nothing, so it may be sent again at once
+                self._project_tasks.add({item.id: self._new_task(item, item.id in reopened) for item in marked})
+            except ConfigError:  # a refused import changed nothing, so it may be sent again at once
+                self._import_markers.release((item.id, item.id in reopened) for item in marked)
                 raise
-        return len(new_tasks)
-
-    def _import_marker_key(self, item: QueueRow, is_asked_again: bool) -> str:
-        kind = "sent-again" if is_asked_again else "sent"
-        return self._queue.shard.key(self._queue.checkpoint.stage, f"{kind}:{self._project_tasks.project_id}:{item.id}")
+        return len(marked)
 
     def _new_task(self, item: QueueRow, is_asked_again: bool) -> Record:
         data = self._mapping.task_data(item)

@@ -24,7 +24,7 @@ Where things are
     shards.py, checkpoints.py, outbox.py          the commit, as above; `lua/` has the steps that a commit can take
     joins.py, join_index.py, shard_assignment.py  the events and labels that a join holds, and who matches them
     reservoirs.py                                 samples
-    queues.py                                     labelling queues
+    queues.py, import_markers.py                  labelling queues, and their imports into Label Studio
     unpublished_answers.py                        recorded answers, on their way to samples and the training log
     training_examples.py                          new labels, on their way to every worker's model
     stages.py, record_counts.py                   the names that stages keep their state under, and their counts

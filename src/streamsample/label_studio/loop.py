@@ -14,7 +14,7 @@ from streamsample.store.connection import redis_errors
 log = logging.getLogger(__name__)
 
 
-def keep_exchanging(session: Session, task_name: str, stop: threading.Event, once: bool) -> None:
+def keep_syncing(session: Session, task_name: str, stop: threading.Event, once: bool) -> None:
     """Syncs a task's queue with its Label Studio project until `stop` is set, or just one time with `once`."""
     config = session.config
     settings = config.label_studio
