@@ -112,7 +112,7 @@ class IntervalQuality(NamedTuple):
     rmse: float  # of the estimates
 
 
-def outcome_of(estimates, truth):
+def judge(estimates, truth):
     """Returns how good the intervals of many runs are. Undefined estimates are left out."""
     defined = [figure for figure in estimates if figure["estimate"] is not None]
     values, lows, highs = np.array([list(figure.values()) for figure in defined], float).T
