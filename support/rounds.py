@@ -9,7 +9,7 @@ from streamsample.config.tasks import Task
 from streamsample.core.rows import QueueRow, Vote
 from streamsample.core.times import DAY, iso
 from streamsample.labelling.history import AnnotationHistory
-from streamsample.labelling.journal import Answer, Pick, Round
+from streamsample.labelling.journal import AnnotatedItem, Pick, Round
 from streamsample.services.report.rounds import sample_of_rounds
 from streamsample.stats.evidence import EvidenceBuilder
 from streamsample.stats.traffic import TrafficCounts
@@ -94,7 +94,7 @@ def work(rounds, truth, a_day, natural=(), skips=lambda number: False):
                 vote = Vote("skip", None, "a", "api", time)
             else:
                 vote = Vote("answer", bool(truth[int(pick.id)]), "a", "api", time)
-            history.add([Answer(pick.id, pick.item, [vote])])
+            history.add([AnnotatedItem(pick.id, pick.item, [vote])])
         del waiting[: a_day(day)]
     return history
 

@@ -305,7 +305,7 @@ def test_annotations_are_read_again_if_recording_them_failed(pipeline, studio, m
         studio.annotate(pipeline.tasks()[0], chose("ham"))
         for target in (
             "streamsample.services.queue.annotations.AnnotationWriter.record",
-            "streamsample.services.results.flush",
+            "streamsample.services.flushing.flush",
         ):
             with monkeypatch.context() as patch:
                 patch.setattr(target, fail)

@@ -7,7 +7,7 @@ import pytest
 
 from streamsample.core import times
 from streamsample.core.rows import LabelledRow, Vote, decode_rows, encode_rows
-from streamsample.labelling.journal import Answer
+from streamsample.labelling.journal import AnnotatedItem
 from streamsample.services.queue.annotations import AnnotationWriter
 from support.project import DAY, T0
 
@@ -55,7 +55,7 @@ def journal_unchecked(project, *answers):
         item = AnnotationWriter(session, "t").queue.items(["0"])["0"]
         now = times.iso(times.system_clock())
         votes = [Vote("answer", label, annotator, "file", now) for annotator, label in answers]
-        entries = [Answer("0", item, votes[:count]) for count in range(1, len(votes) + 1)]
+        entries = [AnnotatedItem("0", item, votes[:count]) for count in range(1, len(votes) + 1)]
         session.output.write("journal", encode_rows(entries))
     return project.run()
 

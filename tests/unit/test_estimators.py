@@ -140,3 +140,13 @@ def test_the_drift_detector_brings_a_refit_forward(detector, is_refitted):
     assert model.labels_since_refit == 500
     learn_and_predict(*ring(500, seed=2, flipped=True))
     assert model.labels_since_refit == (0 if is_refitted else 1000)
+
+
+def test_nan_in_a_column_of_strings_counts_as_missing():
+    def predictions(missing):
+        records = [{"shop": [missing, "a", "null"][n % 3]} for n in range(60)]
+        learner = Learner(classes=[False, True], features=["shop"])
+        learner.learn(records, [n % 3 == 0 for n in range(60)])
+        return learner.score(records[:3]).confidence.tolist()
+
+    assert predictions(float("nan")) == predictions(None)

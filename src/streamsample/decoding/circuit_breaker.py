@@ -7,7 +7,7 @@ from streamsample.errors import InputError
 class CircuitBreaker:
     """Compares the share of dead letters among a source's recent records with its `max_dead`."""
 
-    USUAL_MINIMUM = 100  # fewer records say too little about the share
+    MIN_RECORDS = 100  # fewer records say too little about the share
 
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
@@ -23,7 +23,7 @@ class CircuitBreaker:
         if decoded.dead and not self._first_failure:
             self._first_failure = f"at offset {decoded.dead[0].offset}, {decoded.dead[0].reason}"
 
-    def check(self, at_least: int = USUAL_MINIMUM) -> None:
+    def check(self, at_least: int = MIN_RECORDS) -> None:
         """Raises InputError if too many of the counted records failed, and otherwise starts a new count.
 
         It does nothing until `at_least` records have been counted.

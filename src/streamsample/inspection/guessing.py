@@ -8,7 +8,7 @@ from streamsample.core import fields, times
 from streamsample.core.values import Record, canonical_strings, is_blank, to_float
 from streamsample.errors import RecordError
 
-_ID_NAME = re.compile(r"(^|[_. -])(id|uuid|guid|key)$|[a-z]Id$", re.IGNORECASE)
+_ID_NAME = re.compile(r"(^|[_. -])(id|uuid|guid|key)$|(?-i:[a-z]I[dD])$", re.IGNORECASE)
 _TIME_NAME = re.compile(r"time|date|(^|[_. ])(ts|at|when)$", re.IGNORECASE)
 _SCORE_NAME = re.compile(r"score|prob|conf|(^|\.)p(_|$)", re.IGNORECASE)
 _RECORDS_EXAMINED = 200  # for the names of fields, and for whether a field holds times
@@ -22,7 +22,7 @@ class FieldRoles(NamedTuple):
     id: str | None
     time: str | None
     features: str | list[str]
-    stratum: str | None  # a string with few distinct values
+    stratum: str | None  # a field that holds a few distinct strings
     score: str | None  # production's probability
 
 

@@ -5,7 +5,7 @@ under its join key. A match step then does two things: it matches the new record
 key, and it fires the timers that the watermarks have reached, which close windows and drop old blocks.
 
 An event gets the task's default label only when the labels' watermark has passed the end of its window plus `grace`,
-no label has matched it, and the label source is known to cover the whole window. `defaults.py` has that rule in full.
+no label has matched it, and the label source is known to cover the whole window. `defaults.py` lists the conditions.
 
     rules.py     the time limits of a join, and the outcome that a set of labels gives an event
     packing.py   which records are held, and how a batch becomes blocks and index entries
@@ -16,7 +16,7 @@ no label has matched it, and the label source is known to cover the whole window
     defaults.py  closes windows, and gives defaults
     edits.py     what one match step has changed
     matching.py  the match step
-    joiner.py    all of the above in memory, as the public class `Joiner`
+    joiner.py    all of the above in memory, as the public class `Joiner`; the daemon does not use it
 
 The daemon keeps the same state in Redis: see `store/joins.py` and `worker/matcher.py`.
 """

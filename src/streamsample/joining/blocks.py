@@ -62,7 +62,7 @@ class BlockState(Struct, array_like=True, gc=False):
 
     closed: int = 0  # how many rows, from the first, have had their timer fire
     outcomes: dict[int, Outcome] = {}  # by row. A closed event with none here has the default: see `defaults.py`
-    uncovered: set[int] = set()  # the closed rows that have a label, though their window was not covered
+    labelled_uncovered: set[int] = set()  # the closed rows that have a label, though their window was not covered
     unwritten: set[int] = set()  # the rows with labels that changed nothing, and so are in no output row yet
 
 

@@ -5,8 +5,9 @@ An event gets the default when all of these hold:
 1. The task has a `default`. Without one, an event whose window closes empty is `unknown`, and gives no row.
 2. Its window has closed: the labels' watermark has reached the event's time plus `window` plus `grace`, or the user
    has declared the labels complete up to the window's end (`Watermarks.due_until`). The wall clock closes no window,
-   unless `max_silence` lets it move the watermark.
-3. No label has matched it, and it is not a duplicate of another event.
+   unless `max_silence` lets it move the watermark. `Matcher._watermarks` (worker/matcher.py) applies both settings.
+3. No label has matched it, and it is not a duplicate of another event. No window closes while labels that have been
+   read are still waiting to be matched (`JoinShard.read_step_input` in store/joins.py).
 4. Its window is covered, so a label would have been seen had there been one. If the window began before the labels do
    (`coverage.py`), the event is `uncovered`, and gets the default later if earlier labels show up. If labels of its
    time were deleted unread, or were no longer held when it came, it is `too_old`, and never gets the default.
@@ -14,6 +15,8 @@ An event gets the default when all of these hold:
 A default is not stored. `WindowCloser` moves `BlockState.closed` past the event, and stores an outcome only where
 rule 4 fails; `event_outcome` then reads a closed event with no stored outcome as having the default. A label that
 comes afterwards stores an outcome, which replaces the default.
+
+In this module, a row is a record's index in its block, and not a row of the output.
 """
 
 from bisect import bisect_right
@@ -48,13 +51,13 @@ class WindowCloser:
         self._coverage = coverage
         self._edits = edits
 
-    def close_windows(self, block_number: int, block: Block, label_watermark: int) -> None:
-        """Closes the block's windows that the watermark has passed, and sets the block's next timer."""
+    def close_windows(self, block_number: int, block: Block, close_until: int) -> None:
+        """Closes the windows whose end plus `grace` is at most `close_until`, and sets the block's next timer."""
         rules = self._rules
         edits = self._edits
         state = edits.block_states[block_number]
         times = block.times
-        rows = range(state.closed, bisect_right(times, label_watermark - rules.closes_after))
+        rows = range(state.closed, bisect_right(times, close_until - rules.closes_after))
         state.closed = rows.stop
 
         are_all_covered = not rows or self._is_covered(times[rows[0]], times[rows[-1]])
@@ -79,16 +82,17 @@ class WindowCloser:
         state = self._edits.block_states[block_number]
         empty_rows = {row for row, outcome in state.outcomes.items() if outcome.state == UNCOVERED}
         newly_covered = []
-        for row in sorted(empty_rows | state.uncovered):
+        for row in sorted(empty_rows | state.labelled_uncovered):
             time = block.times[row]
             if time < self._coverage.since:
-                # The latest such event sets the timer, as it will be the first to be covered.
+                # The latest such event sets the timer, as it will be the first to be covered. Coverage grows
+                # backwards in time, so this timer's times are negated (`Watermarks.due_until`).
                 self._edits.timers["covering", block_number] = -time
             elif row in empty_rows and not self._coverage.is_in_gap(time):
                 del state.outcomes[row]
                 newly_covered.append(row)
             elif self._is_covered(time, time):
-                state.uncovered.remove(row)
+                state.labelled_uncovered.remove(row)
                 newly_covered.append(row)
         if newly_covered:
             self._edits.touch(self._codec.events(block_number, block, newly_covered))
@@ -103,7 +107,7 @@ class WindowCloser:
             if self._is_covered(time, time):
                 continue
             if row in state.outcomes:
-                state.uncovered.add(row)
+                state.labelled_uncovered.add(row)
             elif time <= self._edits.labels_dropped_until or self._coverage.is_in_gap(time):
                 state.outcomes[row] = Outcome(TOO_OLD)
             else:

@@ -39,6 +39,8 @@ class _CopyOnAccess(dict[int, BlockState]):
         if stored is None:
             state = BlockState()
         else:
-            state = BlockState(stored.closed, stored.outcomes.copy(), stored.uncovered.copy(), stored.unwritten.copy())
+            state = BlockState(
+                stored.closed, stored.outcomes.copy(), stored.labelled_uncovered.copy(), stored.unwritten.copy()
+            )
         self[block_number] = state
         return state

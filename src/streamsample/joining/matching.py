@@ -61,7 +61,7 @@ class MatchStep:
         self.rows: list[LabelledRow] = []  # for the output
         self.unmatched: list[UnmatchedRow] = []  # for the output
         self.changes: list[Change] = []  # for samples and models
-        self.observed: list[tuple[str, int]] = []  # for the queue: the id and time of each event that got a label
+        self.labelled_events: list[tuple[str, int]] = []  # for the queue: each one's id and time
 
         self._packer = packer
         self._rules = packer.rules
@@ -136,7 +136,7 @@ class MatchStep:
             if new_row and needs_row:
                 self.rows.append(new_row)
                 if after.revision:  # a default has revision 0
-                    self.observed.append((event.id, event.time))
+                    self.labelled_events.append((event.id, event.time))
             elif old_row and not new_row:  # the event has turned out to be a duplicate
                 self.rows.append(withdrawn(old_row))
             change = Change(event.time, old_row if was_unbiased else None, new_row if is_unbiased else None)
@@ -181,7 +181,7 @@ class MatchStep:
             # An outcome changes only for a new label, so a label that is delivered twice changes nothing.
             if len(event_labels) > outcome.revision and outcome.state not in _DUPLICATE_STATES:
                 if outcome.state in _NOT_COVERED_STATES:
-                    state.uncovered.add(event.row)
+                    state.labelled_uncovered.add(event.row)
                 self._set_outcome(event, rules.outcome_of(event.time, event_labels))
 
         label_counts = self.edits.label_counts
@@ -253,7 +253,7 @@ class MatchStep:
         With a default, positives come early, and negatives come a window later or never. So only the windows that
         are closed and covered are an unbiased sample.
         """
-        return self._rules.default is None or (event.row < state.closed and event.row not in state.uncovered)
+        return self._rules.default is None or (event.row < state.closed and event.row not in state.labelled_uncovered)
 
     def _row(self, event: HeldEvent, outcome: Outcome) -> LabelledRow:
         return LabelledRow(

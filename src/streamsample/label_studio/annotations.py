@@ -11,7 +11,7 @@ from streamsample.core.rows import Vote, decode_rows
 from streamsample.errors import RecordError
 from streamsample.label_studio.mapping import ProjectMapping
 from streamsample.label_studio.tasks import Annotation, Task
-from streamsample.labelling.journal import Answer, JournalEntry
+from streamsample.labelling.journal import AnnotatedItem, JournalEntry
 from streamsample.labelling.names import name_key
 from streamsample.services.queue.annotations import ItemVote
 
@@ -32,7 +32,9 @@ class AnnotationTracker:
         self.remember(
             (entry.id, entry.votes[-1])
             for entry in decode_rows(journal, JournalEntry)
-            if isinstance(entry, Answer) and entry.item.task == task_name and entry.votes[-1].via == VIA_LABEL_STUDIO
+            if isinstance(entry, AnnotatedItem)
+            and entry.item.task == task_name
+            and entry.votes[-1].via == VIA_LABEL_STUDIO
         )
 
     def remember(self, item_votes: Iterable[ItemVote]) -> None:

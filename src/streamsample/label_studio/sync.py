@@ -16,7 +16,7 @@ from streamsample.label_studio.annotations import VIA_LABEL_STUDIO, AnnotationTr
 from streamsample.label_studio.api import LabelStudioClient
 from streamsample.label_studio.project import open_project
 from streamsample.label_studio.tasks import ASKED_AGAIN_KEY, ProjectTasks, Task
-from streamsample.services import lifecycle, results
+from streamsample.services import flushing, lifecycle
 from streamsample.services.queue.annotations import AnnotationWriter
 from streamsample.services.session import Session
 from streamsample.store.import_markers import ImportMarkers
@@ -48,7 +48,7 @@ class ProjectSync:
         """Syncs once in both directions. Returns counts of what it did, such as {"answered": 2, "sent": 2}."""
         # 1. Catch up with the pipeline. A wiped Redis must stop us here, since every item would look expired.
         lifecycle.verify(self._session)
-        self._annotation_writer.keep_up()
+        self._annotation_writer.refresh_queue()
 
         # 2. Read the tasks that have changed, and record their annotations.
         tasks_by_item: TasksByItem = self._project_tasks.poll(self._watched_items)
@@ -102,7 +102,7 @@ class ProjectSync:
                         log.warning(message, vote.annotator, for_message(item_id))
             self._tracker.remember(item_votes)
         if self._needs_flush:  # no worker may be running to write the labelled rows to the output
-            results.flush(self._session)
+            flushing.flush(self._session)
             self._needs_flush = False
         return counts
 

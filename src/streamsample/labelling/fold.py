@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from streamsample.core.rows import Vote
 from streamsample.core.watermarks import NEVER
-from streamsample.labelling.journal import Answer, JournalEntry, Pick
+from streamsample.labelling.journal import AnnotatedItem, JournalEntry, Pick
 from streamsample.labelling.votes import latest_votes
 
 
@@ -19,11 +19,11 @@ class Additions(NamedTuple):
     """What some entries added to those before them."""
 
     picks: list[Pick]
-    votes: list[tuple[Answer, Vote]]  # each with its item's answer as of that vote
+    votes: list[tuple[AnnotatedItem, Vote]]  # each with its item's answer as of that vote
 
 
-def entries_of_task(task: str, entries: Iterable[JournalEntry]) -> Iterable[Pick | Answer]:
-    return (entry for entry in entries if isinstance(entry, Pick | Answer) and entry.item.task == task)
+def entries_of_task(task: str, entries: Iterable[JournalEntry]) -> Iterable[Pick | AnnotatedItem]:
+    return (entry for entry in entries if isinstance(entry, Pick | AnnotatedItem) and entry.item.task == task)
 
 
 class JournalFold:
@@ -36,7 +36,7 @@ class JournalFold:
         self,
         task: str,
         last_pick: tuple[int, int] = (NEVER, -1),
-        answers: Mapping[str, Answer] | None = None,
+        answers: Mapping[str, AnnotatedItem] | None = None,
         probabilities: Mapping[str, float | None] | None = None,
     ) -> None:
         self._task = task
@@ -48,7 +48,7 @@ class JournalFold:
         """Takes in the next entries of the journal, and returns what was new in them."""
         added = Additions([], [])
         for entry in entries_of_task(self._task, entries):
-            if isinstance(entry, Answer):
+            if isinstance(entry, AnnotatedItem):
                 added.votes.extend(self._add_answer(entry))
             elif (entry.round.start, entry.rank) > self.last_pick:
                 self.last_pick = entry.round.start, entry.rank
@@ -57,7 +57,7 @@ class JournalFold:
             self._complete_probability(entry.id)
         return added
 
-    def _add_answer(self, entry: Answer) -> list[tuple[Answer, Vote]]:
+    def _add_answer(self, entry: AnnotatedItem) -> list[tuple[AnnotatedItem, Vote]]:
         """Adds the entry's last vote. Its writer may have missed other votes, so the overlap is applied afresh."""
         *earlier_votes, vote = entry.votes
         new_votes = []

@@ -11,7 +11,7 @@ from streamsample.core.rows import Vote
 from streamsample.core.times import from_iso
 from streamsample.core.values import Floats, Label
 from streamsample.labelling.fold import JournalFold
-from streamsample.labelling.journal import Answer, JournalEntry, Pick, Round
+from streamsample.labelling.journal import AnnotatedItem, JournalEntry, Pick, Round
 from streamsample.labelling.votes import decide, latest_votes, opinions
 
 
@@ -33,7 +33,7 @@ class AnnotationHistory:
         self.picked: set[str] = set()
 
     @property
-    def answers(self) -> dict[str, Answer]:
+    def answers(self) -> dict[str, AnnotatedItem]:
         return self._fold.answers
 
     def add(self, entries: Iterable[JournalEntry]) -> None:

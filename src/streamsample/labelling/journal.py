@@ -50,8 +50,11 @@ class Pick(Struct, tag="pick"):
         return (self.rank + offset) / self.round.size
 
 
-class Answer(Struct, tag="answer"):
-    """An item and its votes. As a journal entry, it records the last vote; the others are those its writer knew of."""
+class AnnotatedItem(Struct, tag="answer"):
+    """An item and its votes so far, which may be none.
+
+    As a journal entry, it records its last vote. The others are those that its writer knew of.
+    """
 
     id: str
     item: QueueRow
@@ -118,11 +121,11 @@ class Answer(Struct, tag="answer"):
             return not any(_say_the_same(vote, earlier) for earlier in (last, *from_files))
         return not _say_the_same(vote, last) and vote.time >= last.time
 
-    def with_vote(self, vote: Vote, overlap: int = 0) -> "Answer":
+    def with_vote(self, vote: Vote, overlap: int = 0) -> "AnnotatedItem":
         """Adds a vote, and marks it if it is an answer to an item that `overlap` others have already answered."""
         is_extra = vote.action == "answer" and not self.has_place_for(vote.annotator, overlap)
         marked = replace(vote, beyond_overlap=overlap if is_extra else 0)
-        return Answer(self.id, self.item, [*self.votes, marked], overlap)
+        return AnnotatedItem(self.id, self.item, [*self.votes, marked], overlap)
 
     def has_vote(self, vote: Vote) -> bool:
         """Tells whether this very vote is among the item's, whether or not it was marked as beyond the overlap."""
@@ -208,4 +211,4 @@ class CoveredWindows(Struct, tag="coverage"):
     events_since: int  # the time from which every event had been read
 
 
-JournalEntry = Pick | Answer | Start | Reset | TopicEpoch | SeparateGroup | Expired | CoveredWindows
+JournalEntry = Pick | AnnotatedItem | Start | Reset | TopicEpoch | SeparateGroup | Expired | CoveredWindows

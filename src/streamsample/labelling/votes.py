@@ -19,7 +19,10 @@ from streamsample.labelling.names import is_among, name_key
 
 
 def latest_votes(votes: Iterable[Vote], excluded: Collection[str] = ()) -> list[Vote]:
-    """Returns each annotator's latest vote, oldest first. Skips are included, and votes that were undone are not."""
+    """Returns each annotator's latest vote, oldest first. Skips are included, and votes that were undone are not.
+
+    `excluded` is a task's `exclude`. It may name annotators, routes such as "file", or the whole source "answer".
+    """
     if ANSWER in excluded:
         return []
     latest: dict[str, Vote] = {}

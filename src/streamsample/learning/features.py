@@ -106,6 +106,8 @@ class Encoder:
     ) -> tuple[Floats, _Tokens]:
         """Returns the values that spell numbers, with NaN for the others, and the tokens of those others."""
         distinct, codes = factorize(canonical_strings(_as_list(values)))
+        if "null" in distinct:  # it may be the JSON for NaN, which is how pandas marks a missing string
+            distinct, codes = factorize([None if _is_nan(value) else canonical_string(value) for value in values])
         if self._is_categorical(name):
             amounts = [math.nan] * len(distinct)
         else:
@@ -142,6 +144,10 @@ class Features:
     @cached_property
     def named(self) -> list[dict[str, Any]]:
         return self._encoder.named(self.records)
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, float) and math.isnan(value)
 
 
 def _is_all_numeric(values: Values) -> bool:

@@ -98,7 +98,7 @@ class ThresholdCache:
         ]
 
     def _lowest(self, draw: Draw, rows: Ints) -> Ints:
-        """Cuts rows that are sorted by key down to the ids that can fill a reservoir, and one for its threshold."""
+        """Returns the first of these rows, sorted by key: enough distinct ids for a reservoir and its threshold."""
         ids_needed = self.capacity + 1
         if len(rows) <= ids_needed:
             return rows

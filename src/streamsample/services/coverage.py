@@ -17,7 +17,7 @@ from streamsample.core.watermarks import FOREVER, NEVER
 from streamsample.joining.coverage import Span, clipped, label_coverage
 from streamsample.joining.packing import Packer
 from streamsample.labelling.journal import CoveredWindows, JournalEntry, Start
-from streamsample.services.results import drain_outboxes
+from streamsample.services.flushing import drain_outboxes
 from streamsample.services.session import Session
 from streamsample.store import stages
 from streamsample.store.checkpoints import Checkpoint

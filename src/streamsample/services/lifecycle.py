@@ -8,8 +8,8 @@ from streamsample.errors import ConfigError, ServerError, WipedError
 from streamsample.labelling.journal import Reset, Start
 from streamsample.services import fingerprint
 from streamsample.services.consumer_group import note_new_store
+from streamsample.services.flushing import drain_outboxes
 from streamsample.services.history import History, generations_in_rows, read_history
-from streamsample.services.results import drain_outboxes
 from streamsample.services.session import Session
 from streamsample.store import resets, stages, workers
 from streamsample.store.server import require_supported, server_facts

@@ -22,14 +22,13 @@ from streamsample.joining.rules import Rules
 from streamsample.labelling.votes import with_consensus
 from streamsample.sampling import rows as sample_rows
 from streamsample.sampling.design import Design
-from streamsample.services.publishing import LabelPublisher
+from streamsample.services.flushing import drain_outboxes, publish_answers
 from streamsample.services.queue.follower import JournalFollower
 from streamsample.services.samples import StoredSample
 from streamsample.services.session import Session
-from streamsample.store import outbox, stages
+from streamsample.store import stages
 from streamsample.store.checkpoints import Checkpoint
 from streamsample.store.queues import QueueStore
-from streamsample.store.unpublished_answers import UnpublishedAnswers
 
 WithEvent = TypeVar("WithEvent", LabelledRow, QueueRow, SampleRow)
 
@@ -37,26 +36,8 @@ WithEvent = TypeVar("WithEvent", LabelledRow, QueueRow, SampleRow)
 def open_queue(session: Session, task: str) -> QueueStore:
     """Returns a task's queue, after bringing it up to date with the journal."""
     follower = JournalFollower(session, task)
-    follower.catch_up()
+    follower.refresh()
     return follower.queue
-
-
-def publish_answers(session: Session) -> None:
-    """Puts recorded answers into their tasks' samples, if no worker has done so yet."""
-    for task in session.config.tasks:
-        if UnpublishedAnswers(session.store, task).offsets():
-            LabelPublisher(session.config, task, session.store).publish_answers()
-
-
-def flush(session: Session) -> None:
-    """Finishes what a stopped worker, or this process, has left in Redis: publishes answers, and writes rows."""
-    publish_answers(session)
-    drain_outboxes(session)
-
-
-def drain_outboxes(session: Session) -> None:
-    for shard in session.store.shards:
-        outbox.drain_all(shard, session.output.write)
 
 
 def written(session: Session, channel: Channel) -> Iterator[bytes]:

@@ -29,7 +29,6 @@ Where things are
     training_examples.py                          new labels, on their way to every worker's model
     stages.py, record_counts.py                   the names that stages keep their state under, and their counts
     fingerprints.py, resets.py, group_choice.py   the settings that made the state, its resets, and its consumer group
-    commits.py                                    commits that move no checkpoint
     time_series.py, topics.py, workers.py         what `status` and the dashboard show, and the ids of topics
     connection.py, server.py                      connecting to Redis, and checking its settings
     private.py, binary.py                         the private server, for a config without `redis.url`

@@ -91,6 +91,15 @@ class Checkpoint(NamedTuple):
         return self.shard.key(self.stage, "owed")  # the stored name of the pending dead letters
 
 
+def dead_letter_commit(shard: Shard) -> Commit:
+    """Returns a commit for resubmitted dead letters. No checkpoint moves, so a counter guards against a rival."""
+    key = shard.key("replays")
+    commit = Commit(shard, needs_room=True)
+    commit.expect(key, "count", shard.client.hget(key, "count"))
+    commit.call("HINCRBY", key, "count", 1)
+    return commit
+
+
 def decode_positions(reply: Sequence[bytes]) -> dict[int, Position]:
     """Returns the position in each partition, from the raw reply to HGETALL of a checkpoint's key."""
     return {int(partition): _decode_position(position) for partition, position in pairs(reply)}

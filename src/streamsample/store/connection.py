@@ -14,7 +14,7 @@ from streamsample.config.servers import Redis, secret_text
 from streamsample.core.times import Clock
 from streamsample.errors import FullError, ServerError, UnavailableError
 from streamsample.store.private import private_server
-from streamsample.store.shards import Store
+from streamsample.store.shards import Commit, Store
 
 CLIENT_ERRORS = (errors.RedisError, errors.RedisClusterException)
 _TRANSIENT_ERRORS = (
@@ -59,6 +59,17 @@ def connect(config: Config, clock: Clock) -> Iterator[Store]:
             socket_path = stack.enter_context(private_server(config.state_folder / "redis"))
             client = redis.Redis(unix_socket_path=socket_path, protocol=2, socket_timeout=None)
         yield Store(stack.enter_context(client), config.name, config.redis.shards, clock)
+
+
+def has_room(store: Store) -> bool:
+    """Tells whether every shard would take a commit that needs memory."""
+    with suppress(FullError), redis_errors():
+        for shard in store.shards:
+            probe = Commit(shard, needs_room=True)
+            probe.call("HEXISTS", shard.key("probe"), "field")
+            probe.apply()
+        return True
+    return False
 
 
 def accepts_writes(config: Config, clock: Clock) -> bool:

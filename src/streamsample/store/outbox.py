@@ -41,10 +41,10 @@ def drain(shard: Shard, write: Callable[[Channel, bytes], None]) -> bool:
     if not waiting:
         return False
     if lease := shard.lease(shard.key("outbox", "lease")):
-        end_of_lease, _ = lease
+        lease_release, _ = lease
         _write_oldest(shard, write)
         with suppress(StaleCommitError):
-            end_of_lease.apply()
+            lease_release.apply()
     return waiting > _ENTRIES_PER_DRAIN
 
 

@@ -15,7 +15,7 @@ from streamsample.core.rows import QueueRow, Vote
 from streamsample.core.times import from_iso
 from streamsample.core.values import pages
 from streamsample.core.watermarks import NEVER
-from streamsample.labelling.journal import Answer, Pick
+from streamsample.labelling.journal import AnnotatedItem, Pick
 from streamsample.labelling.names import name_key
 from streamsample.labelling.votes import opinions
 from streamsample.store import stages
@@ -29,7 +29,7 @@ _ASSIGNMENTS = "seats"  # the stored name of the assignments
 # In the order in which `next_queue` in lua/queue.lua takes them.
 _QUEUE_KEYS = ("items", "open", "closed", "expiry", "counts", _ASSIGNMENTS, "fresh", "started", "turns")
 _decode_item = msgspec.json.Decoder(QueueRow).decode
-_decode_answer = msgspec.json.Decoder(Answer).decode
+_decode_answer = msgspec.json.Decoder(AnnotatedItem).decode
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -177,7 +177,7 @@ class QueueStore:
         """Gives back the items that an annotator holds."""
         self.shard.run("release", self._claim_keys, [*self._claim_args, name_key(annotator)])
 
-    def apply_votes(self, commit: Commit, votes: Sequence[tuple[Answer, Vote]], lifetime: int) -> None:
+    def apply_votes(self, commit: Commit, votes: Sequence[tuple[AnnotatedItem, Vote]], lifetime: int) -> None:
         """Applies votes to their items' assignments, which may close or reopen the items.
 
         Each vote comes with its item's answer as of that vote.
@@ -253,11 +253,11 @@ class QueueStore:
         """Returns the items with these ids, whether open or closed. Unknown and expired ones are left out."""
         return {item_id: _decode_item(row) for item_id, row in self._fetch("items", ids)}
 
-    def answers(self, ids: Iterable[str]) -> dict[str, Answer]:
+    def answers(self, ids: Iterable[str]) -> dict[str, AnnotatedItem]:
         """Returns the answers of those items that have a vote."""
         return {item_id: _decode_answer(answer) for item_id, answer in self._fetch("answers", ids)}
 
-    def answers_so_far(self, ids: Collection[str]) -> dict[str, Answer]:
+    def answers_so_far(self, ids: Collection[str]) -> dict[str, AnnotatedItem]:
         """Returns the answers of these items. An item with no vote yet gets an empty answer."""
         answers = {}
         for page in pages(ids, _PAGE_SIZE):
@@ -268,10 +268,10 @@ class QueueStore:
                 if answer:
                     answers[item_id] = _decode_answer(answer)
                 elif item:
-                    answers[item_id] = Answer(item_id, _decode_item(item), [])
+                    answers[item_id] = AnnotatedItem(item_id, _decode_item(item), [])
         return answers
 
-    def save_answers(self, commit: Commit, answers: Mapping[str, Answer]) -> None:
+    def save_answers(self, commit: Commit, answers: Mapping[str, AnnotatedItem]) -> None:
         """Stores answers, by their items' ids."""
         commit.put(self._key("answers"), {item_id: msgspec.json.encode(answer) for item_id, answer in answers.items()})
 

@@ -1,6 +1,6 @@
 """Changes to answered items that have yet to reach the task's samples and training log.
 
-Whoever follows the journal adds them, under the journal offset that it reached. A worker takes them in that order.
+Whoever follows the journal adds them, under the journal offset that it reached. `LabelPublisher` takes them in order.
 """
 
 from collections.abc import Sequence

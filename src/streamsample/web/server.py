@@ -51,7 +51,7 @@ def serve(config: Config, address: Address, stop: threading.Event, clock: Clock)
         host = f"[{address.host}]" if ":" in address.host else address.host
         log.info("serving at http://%s:%d/", host, listener.getsockname()[1])
         try:
-            app_state.keep_up(stop)
+            app_state.run_upkeep(stop)
         finally:
             server.should_exit = True
             server_thread.join()

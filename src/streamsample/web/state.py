@@ -13,9 +13,9 @@ from fastapi import Depends, Request
 from streamsample.errors import StreamsampleError
 from streamsample.services import lifecycle
 from streamsample.services.epochs import look_up_ends
+from streamsample.services.flushing import flush
 from streamsample.services.queue.annotations import AnnotationWriter
 from streamsample.services.report.reader import ReportReader
-from streamsample.services.results import flush
 from streamsample.services.session import Session
 from streamsample.services.status import record_gauges, status
 from streamsample.store import workers
@@ -51,7 +51,7 @@ class AppState:
             lifecycle.verify(self._reports_session)
             yield self._reports_session
 
-    def keep_up(self, stop: threading.Event) -> None:
+    def run_upkeep(self, stop: threading.Event) -> None:
         """Until `stop`, does for the queues and the output what a worker would, whenever none is running."""
         logged_error = None
         while not stop.wait(_UPKEEP_S):
@@ -67,7 +67,7 @@ class AppState:
 
     def _do_worker_upkeep(self) -> None:
         for annotation_writer in self._annotation_writers.values():
-            annotation_writer.keep_up()
+            annotation_writer.refresh_queue()
         with self._reports_lock:
             flush(self._reports_session)
             if time.monotonic() > self._next_gauges:

@@ -81,7 +81,7 @@ def open_worker(
     checks = [StateGuard(session.store, recorded_at).check]
     parts = assemble(session, complete_until)
     for queue_manager in parts.queue_managers:
-        queue_manager.catch_up()  # before any event is scored, so that no served round is drawn again
+        queue_manager.refresh_and_publish()  # before any event is scored, so that no served round is drawn again
     file_readers = [reader for reader in parts.readers if not reader.decoder.settings.topic]
     topic_readers = [reader for reader in parts.readers if reader.decoder.settings.topic]
     with ExitStack() as stack:

@@ -1,9 +1,14 @@
-"""Commits one batch of records: its effects and the checkpoints past it, together or not at all.
+"""Commits a batch of records. In each shard, its effects and its checkpoints are stored together or not at all.
 
-This is what makes a replay harmless. A checkpoint moves in the same Redis script as the state that its stage made of
-the batch, and only if it is still where the worker found it. A batch that is read again, after a crash or by a worker
-that has lost its partition, finds the checkpoint moved, and changes nothing. Output rows are part of that state: they
-wait in the outbox (store/outbox.py) until they have been written.
+This is what makes a replay harmless. A stage has a checkpoint in every shard where it keeps state, so a crash between
+two shards' commits leaves each of them consistent. Records are then read again in one of two ways:
+
+- A worker that starts, or takes over a partition, resumes from the lowest checkpoint. It gives each record only to
+  the checkpoints that are not past it (`Consumer._next_batch`).
+- A worker that has lost its partition without knowing goes on from where it was. A commit holds only if its
+  checkpoints are still where that worker found them, so this one fails and changes nothing.
+
+Output rows are part of the committed state: they wait in the outbox (store/outbox.py) until they have been written.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -59,7 +64,7 @@ class BatchCommitter:
         5. Add the moves of the checkpoints, on which each commit then depends.
         6. Apply the commits, one script per shard.
         """
-        due = parts[0].positions.keys()
+        behind = parts[0].positions.keys()
         chunks = [part.chunk for part in parts]
         size = sum(len(chunk.values) for chunk in chunks)
 
@@ -68,16 +73,16 @@ class BatchCommitter:
             batches = [
                 (reader, reader.decoder.decode(*chunks, bounded=True))
                 for reader in readers
-                if not due.isdisjoint(reader.checkpoints)
+                if not behind.isdisjoint(reader.checkpoints)
             ]
         except OversizedError as error:
             self.batch_size = error.fitting
             return None
 
         # 2. Plan the effects.
-        commits = _commits_by_shard(due, needs_room)
+        commits = _commits_by_shard(behind, needs_room)
         for reader, decoded in batches:
-            reader.plan(decoded, size, {each: commits[each.shard] for each in reader.checkpoints if each in due})
+            reader.plan(decoded, size, {each: commits[each.shard] for each in reader.checkpoints if each in behind})
 
         # 3. Check the size.
         if not self._adapt_batch_size(size, max((commit.work for commit in commits.values()), default=0)):
@@ -85,7 +90,7 @@ class BatchCommitter:
 
         # 4. Check the dead letters. Records that are read again, for a stage that was added later, are not counted.
         for reader, decoded in batches:
-            if reader.breaker and reader.checkpoints[0] in due:
+            if reader.breaker and reader.checkpoints[0] in behind:
                 reader.breaker.add(decoded)
                 reader.breaker.check()
 

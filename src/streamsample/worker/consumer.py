@@ -221,15 +221,15 @@ class Consumer:
         first_kind = None
         for partition, chunk in chunks.items():
             committed = self._committed[partition]
-            due = {checkpoint: old for checkpoint, old in committed.items() if (old.offset or 0) <= chunk.start}
-            kind = (partition.stream, due.keys(), partition in may_overfill)
+            behind = {checkpoint: old for checkpoint, old in committed.items() if (old.offset or 0) <= chunk.start}
+            kind = (partition.stream, behind.keys(), partition in may_overfill)
             first_kind = first_kind or kind
             if kind != first_kind:
                 continue
-            # A batch ends where a checkpoint that is further on becomes due.
-            further_on = [old.offset or 0 for checkpoint, old in committed.items() if checkpoint not in due]
+            # A batch ends at the first record that a checkpoint further on has not had.
+            further_on = [old.offset or 0 for checkpoint, old in committed.items() if checkpoint not in behind]
             taken = chunk.between(chunk.start, min([chunk.stop, *further_on])).first(room)
-            parts.append(PartitionBatch(partition, taken, due, self._lag(partition, taken.stop)))
+            parts.append(PartitionBatch(partition, taken, behind, self._lag(partition, taken.stop)))
             room -= len(taken.values)
             if not room:
                 break

@@ -19,7 +19,7 @@ from streamsample.formats.csv_rows import WantedColumns
 from streamsample.formats.reading import read_rows
 from streamsample.services.results import written
 from streamsample.services.session import Session
-from streamsample.store.commits import dead_letter_commit
+from streamsample.store.checkpoints import dead_letter_commit
 from streamsample.store.shards import Shard
 from streamsample.worker.assembly import assemble
 from streamsample.worker.stages import SourceReader

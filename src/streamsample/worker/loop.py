@@ -16,8 +16,7 @@ from streamsample.services.coverage import journal_coverage
 from streamsample.services.session import Session
 from streamsample.services.status import record_gauges, status
 from streamsample.store import outbox, stages, time_series, workers
-from streamsample.store.commits import has_room
-from streamsample.store.connection import accepts_writes, redis_errors
+from streamsample.store.connection import accepts_writes, has_room, redis_errors
 from streamsample.worker.consumer import Backpressure, BackpressurePolicy, Consumer
 from streamsample.worker.matcher import Matcher
 from streamsample.worker.queue_manager import QueueManager
@@ -95,7 +94,7 @@ class Worker:
         self._has_backlog = self._process_stored(is_ending)
         if is_ending or (is_tick and not has_read):
             for scorer in self._scorers:
-                scorer.catch_up()
+                scorer.train_while_idle()
         if time.monotonic() >= self._next_maintenance:
             self._maintain()
         self._note_recovery()
@@ -116,7 +115,7 @@ class Worker:
         for consumer in self.consumers:
             consumer.confirm()
         for manager in self._queue_managers:
-            manager.catch_up()
+            manager.refresh_and_publish()
         self._next_tick = time.monotonic() + TICK_S
 
     def _process_stored(self, is_ending: bool) -> bool:

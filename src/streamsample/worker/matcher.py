@@ -118,8 +118,8 @@ class Matcher:
 
         # 3. Close the queue items that now have a label. The queue may be in another shard, so this cannot be part
         # of the commit. It goes first because it is safe to repeat, and would be lost in a crash if it went after.
-        if self._queue_manager and step.observed:
-            self._queue_manager.close_observed(step.observed)
+        if self._queue_manager and step.labelled_events:
+            self._queue_manager.close_observed(step.labelled_events)
 
         # 4. Commit the new state together with the rows, and with what samples and models take from them.
         shard.save_step(commit, step_input, step, self._assignment.worker_id)

@@ -34,9 +34,9 @@ class QueueManager:
         self.queue = self._follower.queue
         self.schedule = self._follower.schedule
 
-    def catch_up(self) -> None:
+    def refresh_and_publish(self) -> None:
         """Applies the journal's new entries to the queue, and publishes the answers among them."""
-        self._follower.catch_up()
+        self._follower.refresh()
         self._publisher.publish_answers()
 
     def close_rounds(self, is_ending: bool = False) -> bool:

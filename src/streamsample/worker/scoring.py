@@ -76,7 +76,7 @@ class ScoringStage:
     def plan(self, decoded: Decoded, commits: Commits) -> None:
         commit = commits[self._checkpoint]
         events = decoded.batch.where(self._task.where)
-        self._trainer.catch_up()
+        self._trainer.learn_new_examples()
         features = self._learner.features(events.records)
         scores = self._learner.score(features)
         commit.count(self._checkpoint.stage, {"scored": len(events), "filtered": len(decoded.batch) - len(events)})
@@ -111,10 +111,10 @@ class ScoringStage:
         if self._settings.flag_below is not None:
             self._flag(commit, scored, self._settings.flag_below)
 
-    def catch_up(self) -> None:
+    def train_while_idle(self) -> None:
         """Trains the model while no event comes, so that it misses no example and `status` shows its state."""
         state_before = self._learner.state
-        self._trainer.catch_up()
+        self._trainer.learn_new_examples()
         if self._learner.state != state_before:
             commit = Commit(self._checkpoint.shard)
             self._checkpoint.note(commit, {"model": self._learner.state})

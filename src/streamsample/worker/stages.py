@@ -108,11 +108,11 @@ class SourceReader:
         """Adds to the commits what each stage makes of the batch, unless it has had the batch before."""
         dead_ids = [letter.id for letter in decoded.dead]
         for stage in self.stages:
-            due = [checkpoint for checkpoint in stage.checkpoints if checkpoint in commits]
-            if not due:
+            behind = [checkpoint for checkpoint in stage.checkpoints if checkpoint in commits]
+            if not behind:
                 continue
             stage.plan(decoded, commits)
             taken = record_count if isinstance(stage, CountingStage) else len(decoded.batch)
-            for checkpoint in due:
+            for checkpoint in behind:
                 commits[checkpoint].count(checkpoint.stage, {TAKEN: taken})
                 checkpoint.add_pending_letters(commits[checkpoint], dead_ids)

@@ -27,7 +27,7 @@ class Trainer:
         self._parser = BatchParser(config.events.features, config.events.features, config.events.categorical)
         self._subscription: Subscription | None = None
 
-    def catch_up(self) -> None:
+    def learn_new_examples(self) -> None:
         """Trains the model on the examples that were published since the last call."""
         if not self._has_model:
             return

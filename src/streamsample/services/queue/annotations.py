@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from streamsample.core import times
 from streamsample.core.rows import LabelledRow, QueueRow, Vote, decode_rows, encode_rows
 from streamsample.labelling.fold import JournalFold, entries_of_task
-from streamsample.labelling.journal import Answer, JournalEntry
+from streamsample.labelling.journal import AnnotatedItem, JournalEntry
 from streamsample.services.queue.follower import JournalFollower
 from streamsample.services.results import written
 from streamsample.services.session import Session
@@ -46,7 +46,7 @@ class AnnotationWriter:
         self.queue = self._follower.queue
         self.settings = self._follower.settings
         self._waiting: deque[tuple[_Request, Future[Result]]] = deque()
-        self._follower.catch_up()
+        self._follower.refresh()
 
     def record(self, votes: Sequence[ItemVote]) -> list[Result]:
         """Records votes. Those on expired items count too, since the work has been done."""
@@ -66,13 +66,13 @@ class AnnotationWriter:
                 self._record_waiting()
         return result.result()
 
-    def recall(self, item_id: str) -> Answer | None:
+    def recall(self, item_id: str) -> AnnotatedItem | None:
         """Returns an item's votes as the journal has them, after any write that is under way. None if it expired."""
         with self._lock:
             self._follower.follow()
             return self._answers({item_id}, with_expired=False).get(item_id)
 
-    def look_up(self, ids: set[str]) -> dict[str, Answer]:
+    def look_up(self, ids: set[str]) -> dict[str, AnnotatedItem]:
         """Returns the items that the queue has or once had, with their votes."""
         with self._lock:
             return self._answers(ids, with_expired=True)
@@ -83,15 +83,15 @@ class AnnotationWriter:
         reopening = Vote("reopen", None, None, "audit", now)
         with self._lock:
             known = self._answers({row.id for row in rows}, with_expired=True)
-            answers = [known.get(row.id) or Answer(row.id, _audit_item(row, now), []) for row in rows]
+            answers = [known.get(row.id) or AnnotatedItem(row.id, _audit_item(row, now), []) for row in rows]
             entries = [answer.with_vote(reopening) for answer in answers if answer.is_changed_by(reopening)][:limit]
             self._append(entries)
         return len(entries)
 
-    def keep_up(self) -> None:
-        """Applies what others have written to the journal, and expires old items, as a running worker does."""
+    def refresh_queue(self) -> None:
+        """Applies what others have written to the journal, and expires old items."""
         with self._lock:
-            self._follower.catch_up()
+            self._follower.refresh()
 
     def _record_waiting(self) -> None:
         waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
@@ -131,12 +131,12 @@ class AnnotationWriter:
         self._append(entries)
         return results
 
-    def _append(self, entries: Sequence[Answer]) -> None:
+    def _append(self, entries: Sequence[AnnotatedItem]) -> None:
         if entries:
             self._session.output.write("journal", encode_rows(entries))
             self._follower.follow()
 
-    def _answers(self, ids: set[str], with_expired: bool) -> dict[str, Answer]:
+    def _answers(self, ids: set[str], with_expired: bool) -> dict[str, AnnotatedItem]:
         """Returns the items with their votes so far. Finding expired ones takes a read of the whole output."""
         answers = self.queue.answers_so_far(ids)
         missing = ids - answers.keys()
@@ -144,10 +144,10 @@ class AnnotationWriter:
             answers |= self._answers_in_output(missing)
         return answers
 
-    def _answers_in_output(self, ids: Collection[str]) -> dict[str, Answer]:
+    def _answers_in_output(self, ids: Collection[str]) -> dict[str, AnnotatedItem]:
         items = decode_rows(written(self._session, "queue"), QueueRow)
         unanswered = {
-            item.id: Answer(item.id, item, []) for item in items if item.task == self._task and item.id in ids
+            item.id: AnnotatedItem(item.id, item, []) for item in items if item.task == self._task and item.id in ids
         }
         entries = entries_of_task(self._task, decode_rows(self._session.output.read("journal"), JournalEntry))
         fold = JournalFold(self._task)

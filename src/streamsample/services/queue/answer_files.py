@@ -13,8 +13,8 @@ from streamsample.formats.csv_rows import WantedColumns
 from streamsample.formats.labelled_rows import LabelColumn
 from streamsample.formats.reading import read_records_or_errors, row_name
 from streamsample.labelling.names import name_key
+from streamsample.services.flushing import flush
 from streamsample.services.queue.annotations import AnnotationWriter
-from streamsample.services.results import flush
 from streamsample.services.session import Session
 
 

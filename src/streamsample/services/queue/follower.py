@@ -15,7 +15,7 @@ from streamsample.core.rows import decode_rows
 from streamsample.errors import StaleCommitError
 from streamsample.joining.matching import Change
 from streamsample.labelling.fold import JournalFold, entries_of_task
-from streamsample.labelling.journal import Answer, JournalEntry, Pick
+from streamsample.labelling.journal import AnnotatedItem, JournalEntry, Pick
 from streamsample.labelling.rounds import Schedule
 from streamsample.services.session import Session
 from streamsample.store import outbox
@@ -43,7 +43,7 @@ class JournalFollower:
         self.queue.migrate_annotator_names()
         self.queue.apply_overlap()
 
-    def catch_up(self) -> None:
+    def refresh(self) -> None:
         """Follows the journal to its end, and removes the items that have expired."""
         self.follow()
         self.queue.expire(self._session.clock())
@@ -61,12 +61,13 @@ class JournalFollower:
                 if is_at_end:
                     return
 
-    def _apply(self, entries: Sequence[Pick | Answer], progress: Progress, offset: int) -> None:
+    def _apply(self, entries: Sequence[Pick | AnnotatedItem], progress: Progress, offset: int) -> None:
         """Queues the new picks, records the new votes and writes their rows, in one commit."""
         stored_answers = self.queue.answers({entry.id for entry in entries})
-        answered_items = self.queue.items({entry.id for entry in entries if isinstance(entry, Answer)})
+        answered_items = self.queue.items({entry.id for entry in entries if isinstance(entry, AnnotatedItem)})
         probabilities = {item_id: item.probability for item_id, item in answered_items.items()}
-        fold = JournalFold(self._task, (progress.serving, progress.last_rank), stored_answers, probabilities)
+        last_pick = (progress.serving, progress.last_rank)  # its round's start, and its rank
+        fold = JournalFold(self._task, last_pick, stored_answers, probabilities)
         added = fold.add(entries)
         changed = {item_id: answer for item_id, answer in fold.answers.items() if answer != stored_answers.get(item_id)}
 
@@ -91,14 +92,16 @@ class JournalFollower:
         commit.apply()
 
 
-def _before_first_entries(entries: Sequence[Pick | Answer]) -> dict[str, Answer]:
+def _before_first_entries(entries: Sequence[Pick | AnnotatedItem]) -> dict[str, AnnotatedItem]:
     """Returns each answered item as it was before these entries. An expired one has votes that Redis has forgotten."""
     return {
-        entry.id: replace(entry, votes=entry.votes[:-1]) for entry in reversed(entries) if isinstance(entry, Answer)
+        entry.id: replace(entry, votes=entry.votes[:-1])
+        for entry in reversed(entries)
+        if isinstance(entry, AnnotatedItem)
     }
 
 
-def _after_rounds(entries: Sequence[Pick | Answer], progress: Progress) -> Progress:
+def _after_rounds(entries: Sequence[Pick | AnnotatedItem], progress: Progress) -> Progress:
     """Returns the progress with the entries' rounds marked as sealed and, where their last pick has come, as served."""
     for pick in entries:
         if not isinstance(pick, Pick):

@@ -10,8 +10,8 @@ from streamsample.labelling.history import AnnotationHistory
 from streamsample.labelling.journal import JournalEntry
 from streamsample.labelling.rounds import Schedule
 from streamsample.services.coverage import CoverageHistory, Windows, windows
+from streamsample.services.flushing import flush
 from streamsample.services.report.natural_labels import MAX_ROWS, NaturalLabels
-from streamsample.services.results import flush
 from streamsample.services.session import Session
 from streamsample.stats.evidence import EvidenceBuilder
 from streamsample.store import stages

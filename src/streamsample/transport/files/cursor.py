@@ -210,7 +210,7 @@ class FileCursor:
                     if breaker:
                         breaker.add(decoded)
         if breaker:
-            breaker.check(at_least=1 if start == 0 else CircuitBreaker.USUAL_MINIMUM)
+            breaker.check(at_least=1 if start == 0 else CircuitBreaker.MIN_RECORDS)
         return np.concatenate(time_arrays)
 
     def _chunk(self, first_offset: int, row_numbers: Ints, arrival: int) -> Chunk:

@@ -26,6 +26,7 @@ class Snapshot:
     """
 
     def __init__(self, path: Path, columns: WantedColumns, quoted_rows: int) -> None:
+        """In a TSV, quotes in the first `quoted_rows` rows are read as CSV quoting."""
         self.scan = Scan(quoted_rows=quoted_rows)
         lengths = [np.zeros(1, np.int64)]
         digests = bytearray()
