@@ -150,6 +150,7 @@ class ConfluentConsumer:
         self._last_poll = time.monotonic()
         self._paused: dict[Partition, bool] = {}  # remembered, since each pause throws away what was fetched
         self._next_offsets: dict[Partition, int] = {}  # where each partition resumes after a pause
+        self._needs_assign = False  # the next poll must first give librdkafka those offsets
         options = {
             "group.id": membership.group if membership else "streamsample.unused",
             "client.id": membership.client_id if membership else "streamsample",
@@ -171,15 +172,16 @@ class ConfluentConsumer:
     def subscribe(self, topics: Collection[str], on_rebalance: RebalanceCallback) -> None:
         def on_assign(consumer: Any, assigned: list[TopicPartition]) -> None:
             partitions = [Partition(entry.topic, entry.partition) for entry in assigned]
-            # Any explicit offset keeps the client from looking for one in the group. A `seek` replaces it.
-            consumer.assign([TopicPartition(*partition, ck.OFFSET_END) for partition in partitions])
-            consumer.pause(assigned)
+            # Nothing is fetched until `seek` has given the offsets. A placeholder such as OFFSET_END would lose records:
+            # librdkafka looks it up in the background, and may move there after a later seek.
+            consumer.assign([])
             self._paused = dict.fromkeys(partitions, True)
             on_rebalance(partitions)
 
         def on_revoke(*_: object) -> None:
             self._paused = {}
             self._next_offsets = {}
+            self._needs_assign = False
             on_rebalance(None)
 
         self._consumer.subscribe(list(topics), on_assign=on_assign, on_revoke=on_revoke, on_lost=on_revoke)
@@ -191,6 +193,8 @@ class ConfluentConsumer:
         buffer = _PollBuffer()
         deadline = self._last_poll + WAIT_MS / 1000
         with _translate_errors(self._settings):
+            if self._needs_assign:
+                self._assign_next_offsets()
             if not self._waits_for_batch:
                 buffer.add(self._consumer.consume(1, WAIT_MS / 1000))  # waits for the first message only
             for _ in range(_MAX_PAGES_PER_POLL):
@@ -207,20 +211,34 @@ class ConfluentConsumer:
         return polled
 
     def seek(self, partition: Partition, offset: int) -> None:
-        self.set_paused(partition, True)
-        self._next_offsets[partition] = offset
+        if partition in self._paused:
+            self._next_offsets[partition] = offset
+            self._needs_assign = True
 
     def set_paused(self, partition: Partition, paused: bool) -> None:
         if partition not in self._paused or self._paused[partition] == paused:
             return
+        self._paused[partition] = paused
+        if self._needs_assign:
+            return
         with _translate_errors(self._settings):
             if paused:
                 self._consumer.pause([TopicPartition(*partition)])
-            else:
-                # librdkafka would go on from its own idea of the position, spec a seek while paused does not set.
-                self._consumer.resume([TopicPartition(*partition)])
+                return
+            self._consumer.resume([TopicPartition(*partition)])
+            try:  # librdkafka would go on from its own idea of the position, which may be past records that it dropped
                 self._consumer.seek(TopicPartition(*partition, self._next_offsets[partition]))
-        self._paused[partition] = paused
+            except KafkaException:  # the partition's fetcher has not started yet, or has stopped on an error
+                self._needs_assign = True
+
+    def _assign_next_offsets(self) -> None:
+        """Starts fetching afresh. Unlike librdkafka's `seek`, this works whatever state a partition is in."""
+        positions = [TopicPartition(*partition, offset) for partition, offset in self._next_offsets.items()]
+        paused = [TopicPartition(*partition) for partition in self._next_offsets if self._paused[partition]]
+        self._consumer.resume(positions)  # a pause outlasts an assignment
+        self._consumer.assign(positions)
+        self._consumer.pause(paused)
+        self._needs_assign = False
 
     def commit(self, offsets: Mapping[Partition, int]) -> None:
         positions = [TopicPartition(*partition, offset) for partition, offset in offsets.items()]
