@@ -172,7 +172,7 @@ class ConfluentConsumer:
     def subscribe(self, topics: Collection[str], on_rebalance: RebalanceCallback) -> None:
         def on_assign(consumer: Any, assigned: list[TopicPartition]) -> None:
             partitions = [Partition(entry.topic, entry.partition) for entry in assigned]
-            # Nothing is fetched until `seek` has given the offsets. A placeholder such as OFFSET_END would lose records:
+            # Nothing is fetched until `seek` has given the offsets. A placeholder such as OFFSET_END loses records:
             # librdkafka looks it up in the background, and may move there after a later seek.
             consumer.assign([])
             self._paused = dict.fromkeys(partitions, True)
