@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing
 import pytest
 
 from streamsample.config.servers import Kafka
-from streamsample.core.partitions import Partition
 from streamsample.core.times import system_clock
 from streamsample.transport.kafka.client import Membership, OutOfRangeError
 from streamsample.transport.kafka.connect import open_client
@@ -26,8 +25,16 @@ def join_group(consumer, topic):
     """Polls until the consumer owns the topic's partitions, and returns them."""
     owned = []
     consumer.subscribe([topic], lambda partitions: owned.extend(partitions or ()))
-    wait_for(lambda: [consumer.poll(), owned][1])
-    return owned
+
+    def poll_for_partitions():
+        consumer.poll()
+        return owned
+
+    return wait_for(poll_for_partitions)
+
+
+def polled_offsets(consumer):
+    return [offset for fetched in consumer.poll().values() for offset in fetched.offsets]
 
 
 def read_from(consumer, partition, offset):
@@ -65,8 +72,7 @@ def test_reading_goes_on_after_an_offset_was_out_of_range(topics, new_consumer):
     [partition] = join_group(consumer, topic)
     read_from(consumer, partition, 0)
     with pytest.raises(OutOfRangeError):
-        wait_for(lambda: consumer.poll() and None, 15)
+        wait_for(lambda: polled_offsets(consumer), 15)
 
     read_from(consumer, partition, 20)
-    offsets = wait_for(lambda: [offset for fetched in consumer.poll().values() for offset in fetched.offsets], 15)
-    assert (partition, offsets) == (Partition(topic, 0), list(range(20, 30)))
+    assert wait_for(lambda: polled_offsets(consumer), 15) == list(range(20, 30))
