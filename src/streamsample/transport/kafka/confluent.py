@@ -284,7 +284,7 @@ class ConfluentClient:
         return ConfluentConsumer(self._settings, membership)
 
     @contextmanager
-    def _admin_errors(self) -> Iterator[None]:
+    def _admin_errors(self, admin: AdminClient) -> Iterator[None]:
         """Translates an admin call's errors, and reports their real cause.
 
         When a password or certificate is refused, the call only times out. The refusal goes to the error callback.
@@ -293,7 +293,7 @@ class ConfluentClient:
             try:
                 yield
             except KafkaException:
-                self._admin.poll(0)  # runs the error callback
+                admin.poll(0)  # runs the error callback
                 permanent_error = self._permanent_error
                 self._permanent_error = None
                 if permanent_error:
@@ -301,11 +301,11 @@ class ConfluentClient:
                 raise
 
     def topics(self) -> set[str]:
-        with self._admin_errors():
+        with self._admin_errors(self._admin):
             return set(self._admin.list_topics(None, TIMEOUT_S).topics)
 
     def describe(self, topic: str) -> Topic:
-        with self._admin_errors():
+        with self._admin_errors(self._admin):
             futures = self._admin.describe_topics(ck.TopicCollection([topic]), request_timeout=TIMEOUT_S)
             try:
                 description = futures[topic].result()
@@ -322,7 +322,7 @@ class ConfluentClient:
     def group(self, name: str) -> Group:
         # Once a group's coordinator has restarted, every request to it from an older admin client times out.
         admin = self._new_admin()
-        with self._admin_errors():
+        with self._admin_errors(admin):
             description = admin.describe_consumer_groups([name], request_timeout=TIMEOUT_S)[name].result()
         # The offsets are not listed, since librdkafka 2.16 crashes if a coordinator is not ready for that request.
         # Kafka keeps a group without members only for its offsets.
