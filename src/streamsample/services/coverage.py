@@ -71,7 +71,7 @@ class CoverageHistory:
 
 def windows(session: Session, task: str, history: CoverageHistory) -> Windows:
     """Returns a task's covered and closed windows. Call it before reading the rows, so that each window has its row."""
-    if all(shard.is_initialised() for shard in session.store.shards):
+    if session.store.is_initialised():
         current, events_since = _stored_windows(session, task)
         closed_until = max([current.closed_until, *(last for _, last in history.before_rebuilds)])
         is_catching_up = closed_until > current.closed_until

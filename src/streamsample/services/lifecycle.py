@@ -13,7 +13,6 @@ from streamsample.services.history import History, generations_in_rows, read_his
 from streamsample.services.session import Session
 from streamsample.store import resets, stages, workers
 from streamsample.store.server import require_supported, server_facts
-from streamsample.store.shards import Store
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +26,7 @@ def verify(session: Session) -> None:
     """Fails unless the stored state is there, if it should be, and fits the config."""
     fingerprint.check(session.config, session.store)
     # Redis is asked twice, since another worker may be making its first start.
-    if not _is_initialised(session.store) and read_history(session).has_run and not _is_initialised(session.store):
+    if not session.store.is_initialised() and read_history(session).has_run and not session.store.is_initialised():
         raise WipedError(session.config.name)
 
 
@@ -41,7 +40,7 @@ def prepare(session: Session, rebuild: bool = False) -> Prepared:
             raise ConfigError(flaw.message)
         log.warning("%s", flaw.message)
     history = read_history(session)  # first, since a first start initialises Redis before it writes to the journal
-    is_initialised = _is_initialised(store)
+    is_initialised = store.is_initialised()
     if is_initialised:
         _refuse_lost_resets(session, history)
     elif history.has_run and not rebuild:
@@ -61,7 +60,7 @@ def reset(session: Session, kind: str, name: str) -> list[str]:
     config = session.config
     store = session.store
     fingerprint.check(config, store, with_parts=False)
-    if not _is_initialised(store):
+    if not store.is_initialised():
         verify(session)
         raise ConfigError("there is nothing to reset: the pipeline has not run yet")
     unfinished = resets.unfinished(store)
@@ -87,10 +86,6 @@ def reset(session: Session, kind: str, name: str) -> list[str]:
     session.output.write("journal", encode_rows(Reset(part, generation) for part in parts))
     resets.finish(store, parts, stage_names, generation)
     return [part.replace(":", " ") for part in parts]
-
-
-def _is_initialised(store: Store) -> bool:
-    return all(shard.is_initialised() for shard in store.shards)
 
 
 def _refuse_lost_resets(session: Session, history: History) -> None:

@@ -75,6 +75,10 @@ class Store:
         for clear_cache in self._cache_invalidators:
             clear_cache()
 
+    def is_initialised(self) -> bool:
+        """Tells whether every shard has been initialised, and not wiped since."""
+        return all(shard.is_initialised() for shard in self.shards)
+
     def generation(self, owner: str) -> int:
         """Returns the generation of a sample or task, which is 0 until it is first reset."""
         return int(self.client.hget(self.home.key("generations"), owner) or 0)
